@@ -1,0 +1,96 @@
+/* An op's signature: parsed from the `//:` lines of its source, and bound to a request's arguments.
+ * Pure functions with no allocation, for any thread. */
+#ifndef DAEMON_SIGNATURE_SIGNATURE_H
+#define DAEMON_SIGNATURE_SIGNATURE_H
+
+#include <msgpack.h>
+
+#include "proto/dtype.h"
+#include "proto/error.h"
+
+#define SIGNATURE_MAX_FIELDS 32
+#define SIGNATURE_MAX_STEPS 6
+
+/* Every field is one 8-byte value on the card: a pointer for the four array kinds, else a number. */
+enum field_kind {
+    FIELD_IN,
+    FIELD_OUT,
+    FIELD_INOUT,
+    FIELD_SCRATCH,
+    FIELD_PARAM,  /* a scalar that is fixed for the job; it may size arrays and steps */
+    FIELD_STEER,  /* a scalar that flag.set may change; it sizes nothing */
+    FIELD_DERIVED /* a dimension, a `let`, or the dtype of an array that allows several */
+};
+
+struct field {
+    char name[WIRE_MAX_NAME + 1];
+    size_t name_length;
+    enum field_kind kind;
+    unsigned dtypes; /* bit (1 << dtype) for each that it can have */
+};
+
+struct signature {
+    int field_count, step_count;
+    struct field fields[SIGNATURE_MAX_FIELDS];
+};
+
+/* A scalar as a request gives it: a number, or a word such as "cosine" if `word` is not NULL. */
+struct scalar {
+    struct number number;
+    const char *word;
+    size_t word_length;
+};
+
+struct bound_field {
+    bool given;           /* in: the request has this argument */
+    struct scalar scalar; /* in: for a given scalar */
+    enum dtype dtype;     /* in for a given array; out for every other array and for scalars */
+    struct shape shape;   /* in for a given array; out for every other array */
+    uint64_t size_bytes;  /* out: of an array */
+    uint64_t value;       /* out: a scalar's or derived field's bits, from the low byte, the rest zero */
+};
+
+/* `repeats` passes over `items` items, `grain` of them to a tile. No items or no repeats skips the step. */
+struct bound_step {
+    uint64_t items, grain, repeats;
+};
+
+struct binding {
+    struct bound_field fields[SIGNATURE_MAX_FIELDS];
+    struct bound_step steps[SIGNATURE_MAX_STEPS];
+};
+
+/* Fails with COMPILE, "file:line: cause". */
+int signature_parse(struct signature *signature, const char *file, const char *source, size_t length,
+                    struct error *error);
+
+/* The index of the argument that a request may name so, or -1. */
+int signature_find(const struct signature *signature, const char *name, size_t length);
+
+/* Checks presence, dtypes, shapes and ranges, and fills in the rest. The caller has set `given` for every field.
+ * Fails with BAD_ARGUMENT, "query has 383 columns but data has 384"; the caller adds the op's name.
+ * On success no array has over SHAPE_MAX_ELEMENTS elements, each grain is at least 1, and a round has at most
+ * 2^47 tiles. */
+int signature_bind(const struct signature *signature, struct binding *binding, struct error *error);
+
+/* Whether a written array may be the same buffer as another argument: both are declared element for element. */
+bool signature_may_alias(const struct signature *signature, int a, int b);
+
+/* Checks a new value for a FIELD_STEER that was bound with `dtype`, and gives its bits. */
+int signature_steer(const struct signature *signature, int field, enum dtype dtype, const struct scalar *scalar,
+                    uint64_t *value, struct error *error);
+
+/* The word that a scalar's value stands for, or NULL if the field takes numbers. */
+const char *signature_word(const struct signature *signature, int field, uint64_t value);
+
+/* Packs SIGNATURE_PACKED_KEYS pairs of an op.list entry: summary, usage and args. */
+#define SIGNATURE_PACKED_KEYS 3
+void signature_pack(const struct signature *signature, const char *op_name, msgpack_packer *packer);
+
+/* The whole translation unit for an op, valid as C and as CUDA with no include path: the op interface, the
+ * struct of its fields, its source under its own file name and line numbers, and an `op_entry` variable with C
+ * linkage named `symbol`. The caller frees it; NULL if out of memory. */
+char *signature_wrap(const struct signature *signature, const char *symbol, const char *file, const char *source,
+                     size_t length);
+
+#endif

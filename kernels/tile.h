@@ -1,0 +1,37 @@
+/* What the worker hands to an op for one tile. Plain definitions, with no includes: NVRTC has no libc. */
+#ifndef KERNELS_TILE_H
+#define KERNELS_TILE_H
+
+/* A team is the threads that run one tile together: half a block on a card, one thread on a CPU. */
+#define OP_CARD_WIDTH 512
+#define OP_CARD_TEAMS 2
+#define OP_CARD_REGISTERS 64
+
+/* Fast memory that a team may use during one tile, and the part behind it that op.h's reductions use. */
+#define OP_SHARED_BYTES 20480
+#define OP_EXCHANGE_BYTES 256
+/* On a card, team t's share starts at byte t * OP_TEAM_BYTES of the block's dynamic shared memory. */
+#define OP_TEAM_BYTES (OP_SHARED_BYTES + OP_EXCHANGE_BYTES)
+
+#define OP_MESSAGE_BYTES 128
+
+/* A higher verdict overrides a lower one. */
+enum op_verdict { OP_VERDICT_NONE, OP_VERDICT_FINISH, OP_VERDICT_FAIL };
+
+/* In the team's fast memory. The worker writes it before a team barrier, and reads the verdict after one. */
+struct op_tile {
+    long long begin, end; /* this tile's share of the step's items */
+    long long index;      /* of this tile in its step, from 0 */
+    long long repeat;     /* of this step in the round, from 0 */
+    long long round;      /* from 1 */
+    void *shared;         /* OP_TEAM_BYTES, aligned to 16 */
+    unsigned step;        /* in the order of the signature, from 0 */
+    unsigned verdict;     /* raised by the op, atomically; whoever first raises it to FAIL writes `message` */
+    char message[OP_MESSAGE_BYTES]; /* NUL-terminated */
+};
+
+/* Runs one tile; called by every thread of the team. `values` is the job's 8-byte fields, in the order of the
+ * signature. Each array starts on a 16-byte boundary and may be read up to the next one. */
+typedef void (*op_entry)(const void *values, struct op_tile *tile);
+
+#endif
