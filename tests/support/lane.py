@@ -1,0 +1,120 @@
+"""A lane client written from the documented layout alone. Its stores and loads rely on x86-64's ordering."""
+
+import mmap
+import os
+import time
+
+import numpy as np
+
+from support.rpc import DTYPES, RpcError, describe
+
+READY, PARKED, CLOSED = range(3)
+FENCED_OFFSET = 128
+PIECE_BYTES = 12
+ERROR_OFFSET = 8
+ERROR_BYTES = 248
+
+
+class LaneCallError(Exception):
+    """The op failed one call; the lane is still open."""
+
+
+class Port:
+    def __init__(self, memory, layout, tagged):
+        self.arrays = layout["arrays"]
+        self.size_bytes = layout["bytes"]
+        self.tagged = tagged
+        pieces = -(-self.size_bytes // PIECE_BYTES)
+        words = np.frombuffer(memory, "<u4", 4 * (1 + pieces), layout["offset"]).reshape(-1, 4)
+        self.head, self.pieces = words[0], words[1:]
+        self.plain = np.frombuffer(memory, "u1", self.size_bytes, layout["offset"] + FENCED_OFFSET)
+
+    def send(self, tag, values):
+        payload = np.zeros(len(self.pieces) * PIECE_BYTES, "u1")
+        for array in self.arrays:
+            data = np.ascontiguousarray(values[array["name"]], DTYPES[array["dtype"]])
+            payload[array["offset"] : array["offset"] + array["bytes"]] = data.reshape(-1).view("u1")
+        if self.tagged:
+            self.pieces[:, :3] = payload.view("<u4").reshape(-1, 3)
+            self.pieces[:, 3] = tag
+        else:
+            self.plain[:] = payload[: self.size_bytes]
+        self.head[3] = tag
+
+    def receive(self, tag, size_bytes):
+        """The payload of message `tag`, or None while some of it is on its way."""
+        if not self.tagged:
+            return self.plain[:size_bytes].tobytes()
+        pieces = self.pieces[: -(-size_bytes // PIECE_BYTES)]
+        return pieces[:, :3].tobytes()[:size_bytes] if (pieces[:, 3] == tag).all() else None
+
+    def split(self, payload):
+        return {
+            array["name"]: np.frombuffer(
+                payload[array["offset"] : array["offset"] + array["bytes"]], DTYPES[array["dtype"]]
+            ).reshape(array["shape"])
+            for array in self.arrays
+        }
+
+
+class Lane:
+    """`inputs` maps each per-call argument to an array of the right dtype and shape. `options` go to lane.open."""
+
+    def __init__(self, client, op, args, inputs, **options):
+        described = {name: describe(array) for name, array in inputs.items()}
+        opened = client.call("lane.open", op=op, args=args, inputs=described, **options)
+        self.client = client
+        self.job, self.layout = opened["job"], opened["layout"]
+        self.descriptor = client.take_descriptor()
+        self.memory = mmap.mmap(self.descriptor, self.layout["bytes"])
+        self.header = np.frombuffer(self.memory, "<u4", 2, self.layout["header"])
+        tagged = self.layout["handoff"] == "tagged"
+        self.request = Port(self.memory, self.layout["request"], tagged)
+        self.reply = Port(self.memory, self.layout["reply"], tagged)
+        self.tag = 0
+        self._woke = False
+
+    @property
+    def state(self):
+        return int(self.header[1])
+
+    @property
+    def error(self):
+        start = self.layout["header"] + ERROR_OFFSET
+        return self.memory[start : start + ERROR_BYTES].partition(b"\0")[0].decode()
+
+    def begin(self, **values):
+        self.tag = (self.tag + 1) % 2**32
+        self._woke = False
+        self.request.send(self.tag, values)
+
+    def poll(self):
+        """The outputs of the call in hand, or None. A closed lane raises RpcError."""
+        state = self.state
+        if self.reply.head[3] == self.tag:
+            failed = self.reply.head[0]
+            payload = self.reply.receive(self.tag, int(self.reply.head[1]) if failed else self.reply.size_bytes)
+            if payload is not None and failed:
+                raise LaneCallError(payload.partition(b"\0")[0].decode())
+            if payload is not None:
+                return self.reply.split(payload)
+        if state == CLOSED:
+            raise RpcError(self.error)
+        if state == PARKED and not self._woke:
+            self._woke = True
+            self.client.notify("lane.wake", job=self.job)
+        return None
+
+    def finish(self):
+        polls = 0
+        while (outputs := self.poll()) is None:
+            polls += 1
+            if polls < 50:
+                os.sched_yield()
+            else:
+                time.sleep(0.0002)
+        return outputs
+
+    def call(self, **values):
+        self.begin(**values)
+        return self.finish()
