@@ -1,0 +1,165 @@
+# Builds the daemon, the library and the command line. `make help` lists the targets and variables.
+# Tests, checks and installation are in mk/.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+OBJCOPY ?= objcopy
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+CUDA ?= $(if $(NVCC),yes,no)
+VERSION := $(shell sed -n 's/.*WIRE_RELEASE "\(.*\)"/\1/p' proto/wire.h)
+SONAME := libgpucomm.so.1
+
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all daemon lib cli images clean help FORCE
+all: daemon lib cli
+
+# Each recipe says in one line what it makes; V=1 shows its commands instead.
+Q := $(if $(V),,@)
+making = @mkdir -p $(@D)$(if $(V),, && printf '  %-7s %s\n' $1 $@)
+sources = $(sort $(shell find $1 -name '*.c' 2>/dev/null))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$1)
+# Leaves the target's time alone unless its text changes.
+define record
+@mkdir -p $(@D) && printf '%s\n' '$(subst ','\'',$1)' >$@.new
+@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+endef
+
+# Libraries. msgpack-c changed its pkg-config name in version 6.
+package = $(shell $(PKG_CONFIG) $1 2>/dev/null)
+MSGPACK := $(if $(call package,--modversion msgpack-c),msgpack-c,msgpack)
+DAEMON_PACKAGES := $(MSGPACK) libuv libsystemd inih
+PACKAGE_CFLAGS := $(call package,--cflags $(DAEMON_PACKAGES))
+CLIENT_LIBS := $(call package,--libs $(MSGPACK)) -lm
+DAEMON_LIBS := $(call package,--libs $(DAEMON_PACKAGES)) -ldl -lm
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wstrict-prototypes -Wmissing-prototypes \
+	-Wpointer-arith -Wwrite-strings $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -I. -pthread $(PACKAGE_CFLAGS) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
+ALL_LDFLAGS = -pthread -Wl,--as-needed $(SANITIZERS) $(CFLAGS) $(LDFLAGS)
+OP_CFLAGS := -O3 -fno-strict-aliasing -fno-math-errno
+
+OPS := $(sort $(basename $(notdir $(wildcard kernels/ops/*.cu))))
+PROTO_OBJECTS := $(call objects,$(call sources,proto))
+LIB_OBJECTS := $(call objects,$(call sources,client/lib))
+CLI_OBJECTS := $(call objects,$(call sources,client/cli))
+DAEMON_SOURCES := $(call sources,daemon kernels)
+
+ifeq ($(CUDA),yes)
+# nvcc knows where its headers and libraries are, which differs between NVIDIA's and a distribution's toolkit.
+nvcc_paths = $(shell $(NVCC) -dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. $1=//p' | tr -d '"')
+CUDA_CFLAGS := -DHAVE_CUDA $(patsubst -I%,-isystem %,$(call nvcc_paths,INCLUDES))
+CUDA_LIBS := $(filter-out %/stubs,$(call nvcc_paths,LIBRARIES)) -lcudart_static -lstdc++ -ldl -lrt
+DAEMON_LIBS += $(CUDA_LIBS)
+ifndef CUDA_ARCHS
+CUDA_ARCHS := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)),75 80 90 100 120)
+endif
+# The PTX is the oldest architecture's, so that it serves every card that has no machine code here.
+CUDA_GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode arch=compute_$(firstword $(CUDA_ARCHS)),code=compute_$(firstword $(CUDA_ARCHS))
+IMAGE_FLAGS = -fatbin -rdc=true -maxrregcount=64 -I. $(CUDA_GENCODE) $(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS)
+IMAGES := $(BUILD)/image/worker.fatbin $(OPS:%=$(BUILD)/image/ops/%.fatbin)
+else
+DAEMON_SOURCES := $(filter-out daemon/cuda/%,$(DAEMON_SOURCES))
+endif
+DAEMON_OBJECTS := $(call objects,$(DAEMON_SOURCES)) $(OPS:%=$(BUILD)/obj/ops/%.o)
+
+daemon: $(BUILD)/gpucommd
+lib: $(BUILD)/$(SONAME) $(BUILD)/libgpucomm.so $(BUILD)/libgpucomm.a
+cli: $(BUILD)/gpucomm
+images: $(IMAGES)
+
+# A change of compiler or flags rebuilds what it affects.
+$(BUILD)/flags/host: FORCE
+	@mk/packages.sh check '$(CC)' '$(PKG_CONFIG)' $(MSGPACK)
+	$(call record,$(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS))
+$(BUILD)/flags/daemon: FORCE
+	@mk/packages.sh check '$(CC)' '$(PKG_CONFIG)' $(DAEMON_PACKAGES)
+	$(call record,$(CUDA_CFLAGS))
+$(BUILD)/flags/image: FORCE
+	$(call record,$(NVCC) $(IMAGE_FLAGS))
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/flags/host
+	$(call making,CC)
+	$(Q)$(CC) $(ALL_CFLAGS) $(OBJECT_CFLAGS) -MMD -MP -c -o $@ $<
+
+$(PROTO_OBJECTS) $(LIB_OBJECTS): private OBJECT_CFLAGS += -fPIC -fno-semantic-interposition
+$(DAEMON_OBJECTS): private OBJECT_CFLAGS += $(CUDA_CFLAGS)
+$(DAEMON_OBJECTS): $(BUILD)/flags/daemon
+
+$(BUILD)/obj/proto.a: $(PROTO_OBJECTS)
+$(BUILD)/obj/%.a:
+	$(call making,AR)
+	$(Q)rm -f $@ && $(AR) rcs $@ $^
+
+define link
+$(call making,LINK)
+$(Q)$(CC) $(ALL_LDFLAGS) -o $@ $(filter %.o %.a,$^) $1 $(LDLIBS)
+endef
+
+# Built-in ops: opgen wraps each file as the daemon wraps a user's, and the result is both C and CUDA.
+SIGNATURE_OBJECTS := $(call objects,$(call sources,daemon/signature))
+$(SIGNATURE_OBJECTS): $(wildcard kernels/tile.h kernels/op.h)
+$(BUILD)/opgen: $(BUILD)/obj/tools/opgen.o $(SIGNATURE_OBJECTS) $(BUILD)/obj/proto.a
+	$(call link,$(CLIENT_LIBS))
+
+# The text is replaced only if it differs, so that a new opgen alone does not run nvcc again.
+$(BUILD)/gen/ops/%.cu: kernels/ops/%.cu $(BUILD)/opgen
+	@mkdir -p $(@D)
+	$(Q)$(BUILD)/opgen op_builtin_$* $< >$@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+$(BUILD)/obj/ops/%.o: $(BUILD)/gen/ops/%.cu $(BUILD)/flags/host
+	$(call making,CC)
+	$(Q)$(CC) $(ALL_CFLAGS) $(OP_CFLAGS) -x c -c -o $@ $<
+
+$(BUILD)/image/ops/%.fatbin: $(BUILD)/gen/ops/%.cu $(BUILD)/flags/image
+	$(call making,NVCC)
+	$(Q)$(NVCC) $(IMAGE_FLAGS) -o $@ $<
+
+$(BUILD)/image/worker.fatbin: kernels/worker.cu $(BUILD)/flags/image
+	$(call making,NVCC)
+	$(Q)$(NVCC) $(IMAGE_FLAGS) -MMD -MP -MF $(@:.fatbin=.d) -MT $@ -o $@ $<
+
+$(BUILD)/gen/builtin_ops.h: FORCE
+	$(call record,$(OPS:%=BUILTIN(%)))
+$(BUILD)/obj/daemon/builtin.o: $(BUILD)/gen/builtin_ops.h $(OPS:%=kernels/ops/%.cu) $(IMAGES)
+$(BUILD)/obj/daemon/builtin.o: private OBJECT_CFLAGS += -I$(BUILD)/gen -DBUILTIN_IMAGES='"$(BUILD)/image"'
+
+$(BUILD)/gpucommd: $(DAEMON_OBJECTS) $(BUILD)/obj/proto.a
+	$(call link,$(DAEMON_LIBS))
+ifneq ($(CUDA),yes)
+	@echo '$@ has the cpu back end only: $(if $(NVCC),CUDA=$(CUDA) was given,nvcc was not found).'
+endif
+
+# Both forms of the library come from one object, in which every name but gpucomm_* is local.
+$(BUILD)/obj/libgpucomm.o: $(LIB_OBJECTS) $(BUILD)/obj/proto.a
+	$(call making,LD)
+	$(Q)$(LD) -r -o $@ $^
+	$(Q)$(OBJCOPY) --wildcard --keep-global-symbol='gpucomm_*' $@
+
+$(BUILD)/libgpucomm.a: $(BUILD)/obj/libgpucomm.o
+	$(call making,AR)
+	$(Q)rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/$(SONAME): private ALL_LDFLAGS += -shared -Wl,-soname,$(SONAME) $(if $(SANITIZE),,-Wl,-z,defs)
+$(BUILD)/$(SONAME): $(BUILD)/obj/libgpucomm.o
+	$(call link,$(CLIENT_LIBS))
+
+$(BUILD)/libgpucomm.so: $(BUILD)/$(SONAME)
+	$(Q)ln -sf $(SONAME) $@
+
+$(BUILD)/gpucomm: $(CLI_OBJECTS) $(LIB_OBJECTS) $(BUILD)/obj/proto.a
+	$(call link,$(CLIENT_LIBS))
+
+clean:
+	rm -rf $(BUILD)
+
+help:
+	@cat mk/help.txt
+
+include $(wildcard mk/*.mk)
+-include $(shell find $(BUILD)/obj $(BUILD)/image -name '*.d' 2>/dev/null)

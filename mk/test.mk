@@ -1,0 +1,68 @@
+# Tests: C programs in tests/unit/, pytest on both back ends, sanitizers and fuzzers.
+
+PYTHON ?= /usr/bin/python3
+FUZZ_SECONDS ?= 10
+UNITS ?= $(basename $(notdir $(wildcard tests/unit/*.c)))
+FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
+BACKENDS ?= cpu cuda
+TEST_MARKS ?= not slow
+# Make reads the libraries' flags as it starts, so whatever follows an installation is a make of its own.
+AGAIN = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+.PHONY: demo test test-slow test-asan test-ubsan test-tsan check unit test-programs fuzz fuzz-run
+
+demo:
+	@mk/packages.sh install build
+	@$(AGAIN) all
+	@PATH="$(abspath $(BUILD)):$$PATH" GPUCOMM_BUILD=$(abspath $(BUILD)) examples/demo.sh
+
+test:
+	@mk/packages.sh install build test
+	@$(AGAIN) test-programs
+	@$(MAKE) check
+
+test-slow:
+	@$(MAKE) test TEST_MARKS=slow UNITS=
+
+SANITIZED = CUDA=no BACKENDS=cpu CFLAGS='-O1 -g'
+test-asan test-ubsan:
+	@$(MAKE) test $(SANITIZED) BUILD=$(BUILD)/asan SANITIZE=address,undefined
+test-tsan:
+	@$(MAKE) test $(SANITIZED) BUILD=$(BUILD)/tsan SANITIZE=thread
+
+# Everything that the tests run. Other files of mk/ add to it.
+test-programs: all $(UNITS:%=$(BUILD)/tests/unit/%)
+
+check: test-programs unit
+	@set -e; for backend in $(BACKENDS); do \
+		echo "Tests on the $$backend back end"; \
+		GPUCOMM_BUILD=$(abspath $(BUILD)) GPUCOMM_BACKEND=$$backend GPUCOMM_SANITIZE=$(SANITIZE) \
+			$(PYTHON) -m pytest tests -q -rfEs -m '$(TEST_MARKS)' $(PYTEST_FLAGS); \
+	done
+
+unit: $(UNITS:%=$(BUILD)/tests/unit/%)
+	@set -e; for program in $^; do echo "  RUN     $$program"; $$program; done
+
+# A test program takes what it needs from all of the code but the two mains.
+NOT_YET := $(if $(and $(OPS),$(wildcard tools/opgen.c)),,%/builtin.o $(BUILD)/obj/ops/%)
+$(BUILD)/obj/internal.a: $(filter-out %/main.o $(NOT_YET),$(DAEMON_OBJECTS) $(LIB_OBJECTS) $(CLI_OBJECTS)) $(PROTO_OBJECTS)
+
+$(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/obj/internal.a
+	$(call link,$(DAEMON_LIBS))
+
+$(BUILD)/tests/fuzz/%: private ALL_LDFLAGS += -fsanitize=fuzzer
+
+FUZZING = CC=clang CUDA=no CFLAGS='-O1 -g' BUILD=$(BUILD)/fuzz SANITIZE=fuzzer-no-link,address,undefined
+fuzz:
+	@mk/packages.sh install build fuzz
+	@$(AGAIN) $(FUZZING) $(FUZZERS:%=$(BUILD)/fuzz/tests/fuzz/%)
+	@$(MAKE) $(FUZZING) fuzz-run
+
+# tests/fuzz/NAME.dict and the seeds in tests/fuzz/NAME/ are used where they exist. Findings stay in the build folder.
+fuzz-run: $(FUZZERS:%=fuzz-run-%)
+fuzz-run-%: $(BUILD)/tests/fuzz/%
+	@mkdir -p $(BUILD)/corpus/$*
+	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(BUILD)/$*- \
+		$(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) $(BUILD)/corpus/$* $(wildcard tests/fuzz/$*/) \
+		>$(BUILD)/$*.log 2>&1 || { tail -n 60 $(BUILD)/$*.log; exit 1; }
+	@echo "  FUZZ    $*: $$(tail -n 1 $(BUILD)/$*.log)"
