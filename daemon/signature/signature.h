@@ -1,5 +1,5 @@
 /* An op's signature: parsed from the `//:` lines of its source, and bound to a request's arguments.
- * Pure functions with no allocation, for any thread. */
+ * Pure functions, for any thread. Binding allocates nothing. */
 #ifndef DAEMON_SIGNATURE_SIGNATURE_H
 #define DAEMON_SIGNATURE_SIGNATURE_H
 
@@ -10,6 +10,10 @@
 
 #define SIGNATURE_MAX_FIELDS 32
 #define SIGNATURE_MAX_STEPS 6
+#define SIGNATURE_MAX_RULES 64
+#define SIGNATURE_MAX_NODES 1024
+#define SIGNATURE_MAX_WORDS 16
+#define SIGNATURE_TEXT_BYTES 4096
 
 /* Every field is one 8-byte value on the card: a pointer for the four array kinds, else a number. */
 enum field_kind {
@@ -22,16 +26,90 @@ enum field_kind {
     FIELD_DERIVED /* a dimension, a `let`, or the dtype of an array that allows several */
 };
 
+enum dtype_rule { DTYPE_RULE_LISTED, DTYPE_RULE_SAME, DTYPE_RULE_WIDE };
+
+/* One place in a declared shape. */
+struct axis {
+    bool defines;  /* the array as given sets the dimension; otherwise it must agree with `node` */
+    uint16_t node; /* if it defines, the dimension's NODE_FIELD */
+};
+
+/* Members named `text` are offsets into signature.text, and those named `node` index signature.nodes. */
+struct array_form {
+    int rank;
+    bool any_rank;       /* [*n] */
+    bool optional_first; /* [q?, d] */
+    bool each;
+    int model;       /* the earlier array whose shape `*n` or `q?` follows, or -1 */
+    int dtype_field; /* the derived field that holds its dtype, or -1 */
+    uint16_t text;
+    struct axis axes[WIRE_MAX_RANK];
+};
+
+struct scalar_form {
+    bool has_low, has_high;
+    uint64_t default_value; /* its bits, where the dtype is fixed */
+    struct number default_number, low, high;
+    int word_count;
+    uint16_t word_texts[SIGNATURE_MAX_WORDS];
+};
+
+/* Where a dimension comes from. */
+struct derived_form {
+    int array; /* -1 for a `let` or a dtype */
+    int axis;
+};
+
 struct field {
     char name[WIRE_MAX_NAME + 1];
     size_t name_length;
     enum field_kind kind;
     unsigned dtypes; /* bit (1 << dtype) for each that it can have */
+    bool required;
+    enum dtype_rule dtype_rule;
+    int dtype_source; /* the earlier array that its dtype follows, unless DTYPE_RULE_LISTED */
+
+    /* The rest is private to this folder. */
+    int line;
+    union {
+        struct array_form array;
+        struct scalar_form scalar;
+        struct derived_form derived;
+    };
 };
 
+/* A node of an expression's tree. */
+struct node {
+    uint16_t kind; /* enum node_kind */
+    uint16_t operands[3];
+    int64_t value; /* a constant, or a field's index */
+};
+
+/* Binding carries out one rule for each line, in the order of the file. */
+struct rule {
+    enum { RULE_ARRAY, RULE_SCALAR, RULE_LET, RULE_REQUIRE } kind;
+    int field;
+    uint16_t node, text;
+};
+
+struct step {
+    uint16_t name_text, items_node, grain_node, repeats_node;
+    int line;
+};
+
+/* Holds no pointers, so it may be copied. */
 struct signature {
     int field_count, step_count;
     struct field fields[SIGNATURE_MAX_FIELDS];
+
+    /* The rest is private to this folder. */
+    int rule_count, node_count;
+    size_t text_bytes;
+    uint16_t summary_text;
+    struct step steps[SIGNATURE_MAX_STEPS];
+    struct rule rules[SIGNATURE_MAX_RULES];
+    struct node nodes[SIGNATURE_MAX_NODES];
+    char text[SIGNATURE_TEXT_BYTES];
 };
 
 /* A scalar as a request gives it: a number, or a word such as "cosine" if `word` is not NULL. */
@@ -67,18 +145,19 @@ int signature_parse(struct signature *signature, const char *file, const char *s
 /* The index of the argument that a request may name so, or -1. */
 int signature_find(const struct signature *signature, const char *name, size_t length);
 
-/* Checks presence, dtypes, shapes and ranges, and fills in the rest. The caller has set `given` for every field.
- * Fails with BAD_ARGUMENT, "query has 383 columns but data has 384"; the caller adds the op's name.
- * On success no array has over SHAPE_MAX_ELEMENTS elements, each grain is at least 1, and a round has at most
+/* Checks presence, dtypes, shapes and ranges, and fills in the rest. The caller has set `given` for every
+ * field. Fails with BAD_ARGUMENT, "query has 383 columns but data has 384"; the caller adds the op's name. On
+ * success no array has over SHAPE_MAX_ELEMENTS elements, each grain is at least 1, and a round has at most
  * 2^47 tiles. */
 int signature_bind(const struct signature *signature, struct binding *binding, struct error *error);
 
-/* Whether a written array may be the same buffer as another argument: both are declared element for element. */
+/* Whether a written array may be the same buffer as another argument: both are declared element for element.
+ */
 bool signature_may_alias(const struct signature *signature, int a, int b);
 
 /* Checks a new value for a FIELD_STEER that was bound with `dtype`, and gives its bits. */
-int signature_steer(const struct signature *signature, int field, enum dtype dtype, const struct scalar *scalar,
-                    uint64_t *value, struct error *error);
+int signature_steer(const struct signature *signature, int field, enum dtype dtype,
+                    const struct scalar *scalar, uint64_t *value, struct error *error);
 
 /* The word that a scalar's value stands for, or NULL if the field takes numbers. */
 const char *signature_word(const struct signature *signature, int field, uint64_t value);
@@ -88,9 +167,9 @@ const char *signature_word(const struct signature *signature, int field, uint64_
 void signature_pack(const struct signature *signature, const char *op_name, msgpack_packer *packer);
 
 /* The whole translation unit for an op, valid as C and as CUDA with no include path: the op interface, the
- * struct of its fields, its source under its own file name and line numbers, and an `op_entry` variable with C
- * linkage named `symbol`. The caller frees it; NULL if out of memory. */
-char *signature_wrap(const struct signature *signature, const char *symbol, const char *file, const char *source,
-                     size_t length);
+ * struct of its fields, its source under its own file name and line numbers, and an `op_entry` variable with
+ * C linkage named `symbol`. The caller frees it; NULL if out of memory. */
+char *signature_wrap(const struct signature *signature, const char *symbol, const char *file,
+                     const char *source, size_t length);
 
 #endif
