@@ -125,7 +125,7 @@ $(BUILD)/image/worker.fatbin: kernels/worker.cu $(BUILD)/flags/image
 	$(Q)$(NVCC) $(IMAGE_FLAGS) -MMD -MP -MF $(@:.fatbin=.d) -MT $@ -o $@ $<
 
 $(BUILD)/gen/builtin_ops.h: FORCE
-	$(call record,$(OPS:%=BUILTIN(%)))
+	$(call record,$(foreach op,$(OPS),BUILTIN($(op))))
 $(BUILD)/obj/daemon/builtin.o: $(BUILD)/gen/builtin_ops.h $(OPS:%=kernels/ops/%.cu) $(IMAGES)
 $(BUILD)/obj/daemon/builtin.o: private OBJECT_CFLAGS += -I$(BUILD)/gen -DBUILTIN_IMAGES='"$(BUILD)/image"'
 

@@ -51,4 +51,7 @@ int config_init(int argc, char **argv);
 /* Reads the file again under the same flags. On failure `config` is unchanged. */
 int config_reload(struct error *error);
 
+/* Makes config_init after an exec take these settings, whatever has become of the file meanwhile. */
+void config_keep_for_exec(void);
+
 #endif
