@@ -15,6 +15,14 @@ enum op_dtype { OP_U8, OP_I32, OP_U32, OP_I64, OP_U64, OP_F16, OP_F32, OP_F64 };
 
 struct op_fields;
 
+/* Sixteen bytes, the most that a thread moves at once. See op_load and op_store. */
+union op_chunk {
+    unsigned u32[4];
+    float f32[4];
+    unsigned long long u64[2];
+    double f64[2];
+};
+
 /* OP_ON_CARD guards device-only code, OP_WIDTH counts a team's threads, OP_FUNCTION opens a helper, and
  * OP_UNROLL stands before a loop of fixed length whose arrays should live in registers. */
 #ifdef __CUDACC__
@@ -27,7 +35,7 @@ struct op_fields;
 #include <stdbool.h>
 #define OP_ON_CARD 0
 #define OP_WIDTH 1
-#define OP_FUNCTION static inline __attribute__((unused))
+#define OP_FUNCTION static inline __attribute__((always_inline, unused))
 #define OP_UNROLL
 #endif
 
@@ -60,6 +68,19 @@ OP_FUNCTION void *op_shared(const struct op_tile *tile)
 {
     /* The round trip tells the compiler which memory this is. */
     return __cvta_shared_to_generic(__cvta_generic_to_shared(tile->shared));
+}
+
+/* Chunk number `index` from `base`, which is aligned to 16, as every array is. */
+OP_FUNCTION union op_chunk op_load(const void *base, long long index)
+{
+    uint4 words = ((const uint4 *)base)[index];
+    union op_chunk chunk = {{words.x, words.y, words.z, words.w}};
+    return chunk;
+}
+
+OP_FUNCTION void op_store(void *base, long long index, union op_chunk chunk)
+{
+    ((uint4 *)base)[index] = make_uint4(chunk.u32[0], chunk.u32[1], chunk.u32[2], chunk.u32[3]);
 }
 
 OP_FUNCTION unsigned op_f32_bits(float value)
@@ -173,6 +194,18 @@ OP_FUNCTION void op_sync(void)
 OP_FUNCTION void *op_shared(const struct op_tile *tile)
 {
     return tile->shared;
+}
+
+OP_FUNCTION union op_chunk op_load(const void *base, long long index)
+{
+    union op_chunk chunk;
+    __builtin_memcpy(&chunk, (const char *)base + 16 * index, sizeof chunk);
+    return chunk;
+}
+
+OP_FUNCTION void op_store(void *base, long long index, union op_chunk chunk)
+{
+    __builtin_memcpy((char *)base + 16 * index, &chunk, sizeof chunk);
 }
 
 OP_FUNCTION unsigned op_f32_bits(float value)

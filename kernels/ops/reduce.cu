@@ -1,0 +1,153 @@
+/* reduce: the sum, least and greatest of an array. Run by the worker's teams.
+ *
+ * Each tile leaves a part, and parts are combined in an order that only n decides, so the bits are the same on
+ * every run. Whichever step has a single tile writes the outputs. An empty array gives the sum 0, the dtype's
+ * greatest value as min and its least as max. */
+//: summary the sum, min and max of x; a NaN makes all three NaN
+//: in x f32|i32|u32 [*n]
+//: out sum wide(x) []
+//: out min =x []
+//: out max =x []
+//: let scanned = n > 32768 ? ceil(n, 32768) : 0
+//: let folded = scanned > 8192 ? ceil(scanned, 8192) : 0
+//: scratch parts u64 [scanned + folded, 2]
+//: step scan over max(n, 1) by 32768
+//: step fold over scanned by 8192
+//: step finish over folded by max(folded, 1)
+
+/* Chunks that a thread has in flight. */
+#define REDUCE_DEPTH 4
+
+#define REDUCE_SIGN 0x80000000U
+/* The keys of the infinities. Those of NaNs lie beyond them. */
+#define REDUCE_LOWEST_FLOAT 0x007fffffU
+#define REDUCE_HIGHEST_FLOAT 0xff800000U
+
+/* Only one of the sums is in use. The extremes are keys: unsigned numbers in the order of the elements. */
+struct reduce_part {
+    double real;
+    unsigned long long whole;
+    unsigned low, high;
+};
+
+OP_FUNCTION struct reduce_part reduce_nothing(bool real)
+{
+    struct reduce_part part = {0, 0, real ? REDUCE_HIGHEST_FLOAT : ~0U, real ? REDUCE_LOWEST_FLOAT : 0};
+    return part;
+}
+
+OP_FUNCTION void reduce_widen(struct reduce_part *part, unsigned low, unsigned high)
+{
+    part->low = low < part->low ? low : part->low;
+    part->high = high > part->high ? high : part->high;
+}
+
+OP_FUNCTION void reduce_add(struct reduce_part *part, unsigned bits, int dtype)
+{
+    unsigned key = bits;
+    if (dtype == OP_F32) {
+        part->real += (double)op_f32_from_bits(bits);
+        key ^= (unsigned)((int)bits >> 31) | REDUCE_SIGN;
+    } else if (dtype == OP_I32) {
+        part->whole += (unsigned long long)(int)bits;
+        key ^= REDUCE_SIGN;
+    } else {
+        part->whole += bits;
+    }
+    reduce_widen(part, key, key);
+}
+
+OP_FUNCTION void reduce_write_extreme(void *output, unsigned key, int dtype)
+{
+    if (dtype == OP_F32)
+        *(float *)output = op_f32_from_bits(key & REDUCE_SIGN ? key ^ REDUCE_SIGN : ~key);
+    else
+        *(unsigned *)output = dtype == OP_I32 ? key ^ REDUCE_SIGN : key;
+}
+
+OP_FUNCTION void reduce_write(const struct op_fields *op, struct reduce_part part)
+{
+    int dtype = (int)op->x_dtype;
+    if (dtype == OP_F32) {
+        if (part.low < REDUCE_LOWEST_FLOAT || part.high > REDUCE_HIGHEST_FLOAT)
+            part.low = part.high = op_f32_bits(OP_NAN) | REDUCE_SIGN;
+        *(double *)op->sum = part.real == part.real ? part.real : (double)OP_NAN;
+    } else {
+        *(unsigned long long *)op->sum = part.whole;
+    }
+    reduce_write_extreme(op->min, part.low, dtype);
+    reduce_write_extreme(op->max, part.high, dtype);
+}
+
+/* Combines the threads' parts, into the outputs if this is the `last` tile, else into parts[slot]. */
+OP_FUNCTION void reduce_leave(const struct op_fields *op, struct op_tile *tile, struct reduce_part part,
+                              bool last, long long slot)
+{
+    union op_chunk packed;
+    if (op->x_dtype == OP_F32)
+        packed.f64[0] = part.real = op_sum(tile, part.real);
+    else
+        packed.u64[0] = part.whole = op_sum(tile, part.whole);
+    packed.u32[2] = part.low = op_min(tile, part.low);
+    packed.u32[3] = part.high = op_max(tile, part.high);
+    if (op_thread() != 0)
+        return;
+    if (last)
+        reduce_write(op, part);
+    else
+        op_store(op->parts, slot, packed);
+}
+
+/* This thread's share of `count` elements. `dtype` is a constant at each call. */
+OP_FUNCTION struct reduce_part reduce_elements(const unsigned *x, int count, int dtype)
+{
+    struct reduce_part part = reduce_nothing(dtype == OP_F32);
+    int whole = count / (4 * REDUCE_DEPTH * OP_WIDTH) * REDUCE_DEPTH * OP_WIDTH;
+    for (int at = op_thread(); at < whole; at += REDUCE_DEPTH * OP_WIDTH) {
+        union op_chunk held[REDUCE_DEPTH];
+        OP_UNROLL
+        for (int i = 0; i < REDUCE_DEPTH; i++)
+            held[i] = op_load(x, at + i * OP_WIDTH);
+        OP_UNROLL
+        for (int i = 0; i < 4 * REDUCE_DEPTH; i++)
+            reduce_add(&part, held[i / 4].u32[i % 4], dtype);
+    }
+    for (int i = whole * 4 + op_thread(); i < count; i += OP_WIDTH)
+        reduce_add(&part, x[i], dtype);
+    return part;
+}
+
+/* This thread's share of `count` parts, from parts[first]. */
+OP_FUNCTION struct reduce_part reduce_parts(const struct op_fields *op, long long first, int count)
+{
+    bool real = op->x_dtype == OP_F32;
+    struct reduce_part part = reduce_nothing(real);
+    for (int i = op_thread(); i < count; i += OP_WIDTH) {
+        union op_chunk packed = op_load(op->parts, first + i);
+        part.real += real ? packed.f64[0] : 0;
+        part.whole += packed.u64[0];
+        reduce_widen(&part, packed.u32[2], packed.u32[3]);
+    }
+    return part;
+}
+
+OP_STEP(scan)
+{
+    const unsigned *x = (const unsigned *)op->x + tile->begin;
+    int count = op->n ? (int)(tile->end - tile->begin) : 0;
+    struct reduce_part part = op->x_dtype == OP_F32   ? reduce_elements(x, count, OP_F32)
+                              : op->x_dtype == OP_I32 ? reduce_elements(x, count, OP_I32)
+                                                      : reduce_elements(x, count, OP_U32);
+    reduce_leave(op, tile, part, !op->scanned, tile->index);
+}
+
+OP_STEP(fold)
+{
+    struct reduce_part part = reduce_parts(op, tile->begin, (int)(tile->end - tile->begin));
+    reduce_leave(op, tile, part, !op->folded, op->scanned + tile->index);
+}
+
+OP_STEP(finish)
+{
+    reduce_leave(op, tile, reduce_parts(op, op->scanned, (int)op->folded), true, 0);
+}
