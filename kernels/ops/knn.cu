@@ -31,8 +31,6 @@
 //: step fold over q * ceil(n, 1024) by 1024 times max(0, top - 1)
 //: step pick over q by 1
 
-enum { KNN_L2, KNN_DOT, KNN_COSINE };
-
 #define KNN_FAN 32
 #define KNN_MAX_K 128
 #define KNN_MAX_BATCH 8
@@ -75,14 +73,14 @@ OP_FUNCTION unsigned knn_key(float score, long long metric)
 {
     if (score != score)
         return KNN_NONE;
-    unsigned bits = score == 0 ? 0 : op_f32_bits(metric == KNN_L2 ? score : -score);
+    unsigned bits = score == 0 ? 0 : op_f32_bits(metric == metric_l2 ? score : -score);
     return bits >> 31 ? ~bits : bits | 0x80000000U;
 }
 
 OP_FUNCTION float knn_score(unsigned key, long long metric)
 {
     float cost = op_f32_from_bits(key >> 31 ? key & 0x7fffffffU : ~key);
-    return metric == KNN_L2 ? cost : 0 - cost;
+    return metric == metric_l2 ? cost : 0 - cost;
 }
 
 /* Gives a level of a query's tree, and its size. Each level starts on a multiple of KNN_FAN. */
@@ -164,7 +162,7 @@ OP_FUNCTION void knn_stage(const struct op_fields *op, const struct knn_block *b
         block->query[which * width + place] = (int)column < block->columns ? query[which * op->d + column] : 0;
     }
     op_sync();
-    if (op->metric == KNN_COSINE && op_thread() / 32 < block->queries) {
+    if (op->metric == metric_cosine && op_thread() / 32 < block->queries) {
         float sum = 0;
 #pragma unroll 1
         for (unsigned i = op_thread() % 32; i < width; i += 32) {
@@ -177,7 +175,7 @@ OP_FUNCTION void knn_stage(const struct op_fields *op, const struct knn_block *b
     }
 }
 
-/* This thread's terms for the first `used` chunks that it holds. KNN_COSINE stands for the row's own squares.
+/* This thread's terms for the first `used` chunks that it holds. metric_cosine stands for the row's own squares.
  * `half` and `term` are constants at each call. */
 OP_FUNCTION float knn_terms(const union op_chunk *held, int used, const float *query, int lanes, int chunks,
                             bool half, int term)
@@ -191,8 +189,8 @@ OP_FUNCTION float knn_terms(const union op_chunk *held, int used, const float *q
             OP_UNROLL
             for (int j = 0; j < 4; j++) {
                 float x = half ? op_from_f16(held[i].u32[2 * part + j / 2] >> j % 2 * 16) : held[i].f32[j];
-                float y = term == KNN_COSINE ? x : wanted.f32[j];
-                sums[j % 2] = term == KNN_L2 ? fmaf(x - y, x - y, sums[j % 2]) : fmaf(x, y, sums[j % 2]);
+                float y = term == metric_cosine ? x : wanted.f32[j];
+                sums[j % 2] = term == metric_l2 ? fmaf(x - y, x - y, sums[j % 2]) : fmaf(x, y, sums[j % 2]);
             }
         }
     }
@@ -226,15 +224,15 @@ OP_FUNCTION void knn_measure(const struct op_fields *op, const struct knn_block 
 
         /* Turn -1 is for the row's squares, which lie just before the sums. */
 #pragma unroll 1
-        for (int turn = op->metric == KNN_COSINE ? -1 : 0; turn < block->queries; turn++) {
+        for (int turn = op->metric == metric_cosine ? -1 : 0; turn < block->queries; turn++) {
             /* Keeps the compiler from widening every f16 ahead of this loop, for which registers are too few. */
             OP_UNROLL
             for (int i = 0; i < 4 * KNN_DEPTH; i++)
                 asm volatile("" : "+r"(held[i / 4].u32[i % 4]));
             const float *query = block->query + max(turn, 0) * (int)op->width + 4 * lane;
-            float sum = turn < 0               ? knn_terms(held, used, query, lanes, chunks, half, KNN_COSINE)
-                        : op->metric == KNN_L2 ? knn_terms(held, used, query, lanes, chunks, half, KNN_L2)
-                                               : knn_terms(held, used, query, lanes, chunks, half, KNN_DOT);
+            float sum = turn < 0               ? knn_terms(held, used, query, lanes, chunks, half, metric_cosine)
+                        : op->metric == metric_l2 ? knn_terms(held, used, query, lanes, chunks, half, metric_l2)
+                                               : knn_terms(held, used, query, lanes, chunks, half, metric_dot);
             sum = knn_lanes_sum(sum, lanes);
             if (lane == 0 && row < block->rows)
                 block->sums[turn * (int)op->rows + row] = sum;
@@ -348,13 +346,13 @@ OP_FUNCTION void knn_measure(const struct op_fields *op, const struct knn_block 
         for (int i = 0; half && i < block->columns; i++)
             widened[i] = op_from_f16(((const unsigned short *)op->data)[at + i]);
         const float *x = half ? widened : (const float *)op->data + at;
-        if (op->metric == KNN_COSINE)
+        if (op->metric == metric_cosine)
             block->row_squares[row] = knn_terms(x, x, block->columns, false);
         for (int i = 0; i < block->queries; i++) {
             const float *y = op->query + (block->first_query + i) * op->d + block->first_column;
-            if (op->metric == KNN_COSINE && row == 0)
+            if (op->metric == metric_cosine && row == 0)
                 block->query_squares[i] = knn_terms(y, y, block->columns, false);
-            block->sums[i * op->rows + row] = op->metric == KNN_L2 ? knn_terms(x, y, block->columns, true)
+            block->sums[i * op->rows + row] = op->metric == metric_l2 ? knn_terms(x, y, block->columns, true)
                                                                    : knn_terms(x, y, block->columns, false);
         }
     }
@@ -386,7 +384,7 @@ OP_FUNCTION int knn_select(struct knn_search *search, const struct knn_level *le
 /* Adds a row's sums to those of earlier slices. The key that it gives counts only after the last slice. */
 OP_FUNCTION unsigned knn_total(const struct op_fields *op, const struct knn_block *block, int query, int row)
 {
-    bool cosine = op->metric == KNN_COSINE;
+    bool cosine = op->metric == metric_cosine;
     float sums[3] = {block->sums[query * (int)op->rows + row], cosine ? block->row_squares[row] : 0,
                      cosine ? block->query_squares[query] : 0};
     if (op->slices > 1) {
