@@ -106,7 +106,8 @@ static void print_help(void)
          "Keep a worker resident on the GPU and serve it on a Unix socket. Runs in the foreground.\n\n"
          "  --config FILE\n      read this file, not /etc/gpucommd.conf (root) or ~/.config/gpucommd.conf\n"
          "  --check\n      check the file and the flags, print the settings and exit\n"
-         "  --help, --version\n\n"
+         "  --help\n      print this text\n"
+         "  --version\n      print the release\n\n"
          "Each of these is also a key of the file, with underscores for dashes:");
     for (int i = 0; i < CONFIG_KEYS; i++) {
         const struct config_key *key = &config_keys[i];
