@@ -31,12 +31,6 @@ int token_take_number(struct parser *parser, struct number *number);
 int token_keep(struct parser *parser, const char *text, size_t length);
 int token_keep_rest(struct parser *parser, const char *wanted);
 
-/* A source's first byte after any byte-order mark; the end of a line; and the start of the line after that.
- */
-const char *source_start(const char *source, const char *end);
-const char *source_line_end(const char *line, const char *end);
-const char *source_next_line(const char *line_end, const char *end);
-
 enum node_kind {
     NODE_CONSTANT,
     NODE_FIELD, /* a field whose bits are its value as an int64_t */

@@ -138,6 +138,12 @@ struct binding {
     struct bound_step steps[SIGNATURE_MAX_STEPS];
 };
 
+/* A source's first byte after any byte-order mark; the end of a line; and the start of the line after that.
+ */
+const char *source_start(const char *source, const char *end);
+const char *source_line_end(const char *line, const char *end);
+const char *source_next_line(const char *line_end, const char *end);
+
 /* Fails with COMPILE, "file:line: cause". */
 int signature_parse(struct signature *signature, const char *file, const char *source, size_t length,
                     struct error *error);
