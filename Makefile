@@ -67,7 +67,7 @@ DAEMON_SOURCES := $(filter-out daemon/cuda/%,$(DAEMON_SOURCES))
 endif
 DAEMON_OBJECTS := $(call objects,$(DAEMON_SOURCES)) $(OPS:%=$(BUILD)/obj/ops/%.o)
 
-daemon: $(BUILD)/gpucommd
+daemon: $(BUILD)/flags/daemon $(BUILD)/gpucommd
 lib: $(BUILD)/$(SONAME) $(BUILD)/libgpucomm.so $(BUILD)/libgpucomm.a
 cli: $(BUILD)/gpucomm
 images: $(IMAGES)

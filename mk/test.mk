@@ -44,8 +44,7 @@ unit: $(UNITS:%=$(BUILD)/tests/unit/%)
 	@set -e; for program in $^; do echo "  RUN     $$program"; $$program; done
 
 # A test program takes what it needs from all of the code but the two mains.
-NOT_YET := $(if $(and $(OPS),$(wildcard tools/opgen.c)),,%/builtin.o $(BUILD)/obj/ops/%)
-$(BUILD)/obj/internal.a: $(filter-out %/main.o $(NOT_YET),$(DAEMON_OBJECTS) $(LIB_OBJECTS) $(CLI_OBJECTS)) $(PROTO_OBJECTS)
+$(BUILD)/obj/internal.a: $(filter-out %/main.o,$(DAEMON_OBJECTS) $(LIB_OBJECTS) $(CLI_OBJECTS)) $(PROTO_OBJECTS)
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/obj/internal.a
 	$(call link,$(DAEMON_LIBS))

@@ -1,4 +1,4 @@
-"""What `make` and `make install` give a user. tests/systemd/ tries the Debian package under a real systemd."""
+"""What `make` and `make install` give a user. tests/systemd/ tries the package under a real systemd."""
 
 import os
 import re
@@ -6,11 +6,14 @@ import shutil
 import subprocess
 
 import pytest
+
 from support.daemon import BUILD, ROOT
 
 pytestmark = [
     pytest.mark.host,
-    pytest.mark.skipif(bool(os.environ.get("GPUCOMM_SANITIZE")), reason="a sanitized build is never installed"),
+    pytest.mark.skipif(
+        bool(os.environ.get("GPUCOMM_SANITIZE")), reason="a sanitized build is never installed"
+    ),
 ]
 
 
@@ -70,9 +73,15 @@ def test_install_and_uninstall_leave_the_administrators_settings_alone(tmp_path)
 @pytest.mark.parametrize("static", [False, True])
 def test_an_example_builds_against_the_installed_library(prefix, tmp_path, static):
     source = tmp_path / "main.c"
-    source.write_text("#include <gpucomm.h>\nvoid (*volatile used)(void);\nint main(void)\n{\n"
-                      "used = (void (*)(void))gpucomm_connect;\nreturn 0;\n}\n")
-    env = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig"), "LD_LIBRARY_PATH": str(prefix / "lib")}
+    source.write_text(
+        "#include <gpucomm.h>\nvoid (*volatile used)(void);\nint main(void)\n{\n"
+        "used = (void (*)(void))gpucomm_connect;\nreturn 0;\n}\n"
+    )
+    env = {
+        **os.environ,
+        "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig"),
+        "LD_LIBRARY_PATH": str(prefix / "lib"),
+    }
     flags = run("pkg-config", "--cflags", "--libs", *["--static"] * static, "gpucomm", env=env).stdout.split()
     if static:
         flags[flags.index("-lgpucomm")] = "-l:libgpucomm.a"
@@ -81,7 +90,9 @@ def test_an_example_builds_against_the_installed_library(prefix, tmp_path, stati
     assert ("libgpucomm.so.1" in run("ldd", tmp_path / "main", env=env).stdout) != static
 
 
-@pytest.mark.parametrize(("library", "table"), [("libgpucomm.so", "--dynamic"), ("libgpucomm.a", "--extern-only")])
+@pytest.mark.parametrize(
+    ("library", "table"), [("libgpucomm.so", "--dynamic"), ("libgpucomm.a", "--extern-only")]
+)
 def test_the_library_defines_only_its_own_names(prefix, library, table):
     listing = run("nm", table, "--defined-only", prefix / "lib" / library).stdout
     names = re.findall(r"^\w+ [^A] (\w+)", listing, re.MULTILINE)
@@ -98,7 +109,9 @@ def test_the_daemon_needs_no_cuda_library_to_start(prefix):
 def test_systemd_accepts_the_units_at_any_prefix(prefix):
     need("systemd-analyze")
     units = prefix / "lib/systemd/system"
-    assert f"ExecStart={prefix}/bin/gpucommd --config {prefix}/etc/" in (units / "gpucommd.service").read_text()
+    assert (
+        f"ExecStart={prefix}/bin/gpucommd --config {prefix}/etc/" in (units / "gpucommd.service").read_text()
+    )
     names = ["gpucommd.service", "gpucommd.socket", "gpucommd@1.service", "gpucommd@1.socket"]
     result = run("systemd-analyze", "verify", "--man=no", *(units / name for name in names))
     assert "gpucommd" not in result.stderr

@@ -7,6 +7,7 @@ import stat
 import subprocess
 
 import pytest
+
 from support.daemon import Daemon
 from support.rpc import Client, eventually, raises
 
@@ -48,7 +49,9 @@ def bound(path, kind=socket.SOCK_STREAM):
 
 def activate(daemon, listener):
     with (daemon.folder / "log").open("ab") as log:
-        daemon.process = subprocess.Popen([*ACTIVATE, *daemon.command], stdin=listener, stderr=log, env=daemon.env)
+        daemon.process = subprocess.Popen(
+            [*ACTIVATE, *daemon.command], stdin=listener, stderr=log, env=daemon.env
+        )
     daemon.pid = daemon.process.pid
 
 
@@ -98,7 +101,9 @@ def test_a_second_daemon_refuses_a_state_folder_in_use(start_daemon, unstarted):
 def test_of_daemons_started_together_on_a_stale_socket_one_serves(unstarted):
     bound(unstarted.socket).close()
     rivals = [
-        subprocess.Popen([*unstarted.command, "--state-dir", unstarted.folder / str(i)], stderr=subprocess.DEVNULL)
+        subprocess.Popen(
+            [*unstarted.command, "--state-dir", unstarted.folder / str(i)], stderr=subprocess.DEVNULL
+        )
         for i in range(4)
     ]
     try:

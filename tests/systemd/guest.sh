@@ -132,8 +132,8 @@ scales as member env "$runtime" gpucomm
 as member env "$runtime" systemctl --user stop gpucommd.socket gpucommd
 
 step "the sandbox"
-systemd-analyze security --no-pager --threshold=20 gpucommd >security
-tail -n 1 security
+systemd-analyze security --no-pager --threshold=20 gpucommd >report
+tail -n 1 report
 
 step "purging the package stops everything and leaves the users' data"
 dpkg --purge gpucommd >/dev/null 2>&1
