@@ -1,0 +1,1 @@
+"""The soak test: many clients for a long time, with every result checked."""
