@@ -1,13 +1,14 @@
 """Fixtures for every test: private daemons, clients, and a deadline.
 
-Prefer `daemon` and `client`, which share one daemon among tests: on a GPU a start is slow, and two resident workers
-slow each other. `start_daemon` is for tests that need other settings, or that stop, kill or fault their daemon.
+Prefer `daemon` and `client`, which share one daemon among tests: on a GPU a start is slow, and two
+resident workers slow each other. `start_daemon` is for tests that need other settings or end their daemon.
 """
 
 import os
 import signal
 
 import pytest
+
 from support.daemon import BACKEND, BUILD, WRAPPER, Daemon, has_card
 
 DEADLINE_S = 60
@@ -115,7 +116,9 @@ def daemon(request, shared_daemons, monkeypatch):
         with shared.connect() as probe:
             epoch = probe.call("status")["epoch"]
         yield shared
-        assert shared.connect().call("status")["epoch"] == epoch, f"the shared daemon restarted:\n{shared.log}"
+        assert shared.connect().call("status")["epoch"] == epoch, (
+            f"the shared daemon restarted:\n{shared.log}"
+        )
         shared.clean()
     except BaseException:
         shared_daemons.pop().remove()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.rpc import DTYPES, eventually, raises, to_array
 from support.work import await_more_rounds, occupy
 
@@ -24,7 +25,9 @@ def test_odd_shapes_are_ordinary(client, shape):
 
 def test_data_may_be_bytes_an_array_or_lists(client):
     client.create("b", "i32", 2, 2)
-    for n, data in enumerate((np.array([0, 1, 2, 3], "i4").tobytes(), np.arange(1, 5, dtype="i4"), [2, 3.0, 4, 5])):
+    for n, data in enumerate(
+        (np.array([0, 1, 2, 3], "i4").tobytes(), np.arange(1, 5, dtype="i4"), [2, 3.0, 4, 5])
+    ):
         client.call("buffer.write", name="b", data=data)
         assert client.get("b").tolist() == [[n, n + 1], [n + 2, n + 3]]
     client.call("buffer.write", name="b", data=[[-1, True], [False, 2**31 - 1]])
@@ -87,7 +90,14 @@ def test_the_list_describes_each_buffer(client):
     client.create("plain", "f16", 2, 3)
     client.create("A-b.c_9", "u8", 1, shared=True)
     listed = {entry["name"]: entry for entry in client.call("buffer.list")}
-    expected = {"dtype": "f16", "shape": [2, 3], "bytes": 12, "keep": False, "shared": False, "rolled_back": False}
+    expected = {
+        "dtype": "f16",
+        "shape": [2, 3],
+        "bytes": 12,
+        "keep": False,
+        "shared": False,
+        "rolled_back": False,
+    }
     assert expected.items() <= listed["plain"].items()
     assert listed["A-b.c_9"]["shared"] is True
     assert len(listed) == client.gauge("buffers") == 2

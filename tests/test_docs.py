@@ -1,7 +1,7 @@
 """The manual's commands work.
 
-A page's `sh` blocks run as one script, and then its `python` blocks as one program. They share a daemon, and a
-folder that holds only a link to examples/. Blocks that cannot run unattended are fenced as `console`.
+A page's `sh` blocks run as one script, and then its `python` blocks as one program. They share a daemon,
+and a folder that holds only a link to examples/. Blocks that cannot run unattended are fenced as `console`.
 """
 
 import os
@@ -21,7 +21,9 @@ INTERPRETERS = {"sh": ["bash", "-eux", "-o", "pipefail"], "python": [sys.executa
 
 
 def script_of(page, language):
-    return "".join(textwrap.dedent(text) for kind, text in FENCE.findall(page.read_text()) if kind == language)
+    return "".join(
+        textwrap.dedent(text) for kind, text in FENCE.findall(page.read_text()) if kind == language
+    )
 
 
 def page_id(page):

@@ -32,7 +32,9 @@ def matches(actual, frozen, variables):
     if isinstance(frozen, dict):
         return all(key in actual and matches(actual[key], item, variables) for key, item in frozen.items())
     if isinstance(frozen, list):
-        return len(actual) == len(frozen) and all(matches(*pair, variables) for pair in zip(actual, frozen, strict=True))
+        return len(actual) == len(frozen) and all(
+            matches(*pair, variables) for pair in zip(actual, frozen, strict=True)
+        )
     return actual == frozen
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.rpc import eventually, outputs_of, raises
 from support.work import MANY_ROUNDS, await_more_rounds, floats, is_held_back, occupy, round_of
 
@@ -22,7 +23,15 @@ def rounds_counted(client, **options):
 def test_a_progress_map_describes_its_job(client):
     job = client.submit("scale", {"x": [1, 2], "a": 3}, rounds=4, priority="low")
     progress = client.call("wait", job=job)
-    expected = {"job": job, "op": "scale", "state": "done", "round": 4, "rounds": 4, "fraction": 1, "error": None}
+    expected = {
+        "job": job,
+        "op": "scale",
+        "state": "done",
+        "round": 4,
+        "rounds": 4,
+        "fraction": 1,
+        "error": None,
+    }
     assert expected.items() <= progress.items()
     assert (progress["args"], progress["priority"]) == ({"a": 3}, "low")
     assert progress["flags"] == {"data_ready": 0, "pause": 0, "stop": 0}
@@ -164,7 +173,9 @@ def test_a_wait_that_times_out_leaves_the_job_running(client, count_rounds):
 
 @pytest.mark.parametrize("count", [2, 20_000])
 def test_an_early_wait_reports_exactly_its_round(client, count):
-    job = client.submit("axpy", {"x": np.ones(count, "f4"), "y": np.zeros(count, "f4")}, rounds=500, gated=True)
+    job = client.submit(
+        "axpy", {"x": np.ones(count, "f4"), "y": np.zeros(count, "f4")}, rounds=500, gated=True
+    )
     waits = {wanted: client.send("wait", job=job, round=wanted) for wanted in (300, 1, 2, 77, 499, 500)}
     client.flag(job, data_ready=500)
     for wanted, msgid in waits.items():
@@ -231,7 +242,9 @@ def test_a_higher_priority_gets_more_tiles(client, backend, higher, lower):
     fast = client.submit("fill", {"y": "b", "value": 1}, rounds=-1, priority=higher)
 
     def rounds():
-        return np.array([client.result(m)["round"] for m in [client.send("progress", job=j) for j in (slow, fast)]])
+        return np.array(
+            [client.result(m)["round"] for m in [client.send("progress", job=j) for j in (slow, fast)]]
+        )
 
     before = rounds()
     client.call("wait", job=fast, round=before[1] + 100)

@@ -5,6 +5,7 @@ import signal
 
 import numpy as np
 import pytest
+
 from support.lane import CLOSED, Lane
 from support.rpc import eventually, raises
 from support.work import await_more_rounds, floats, occupy

@@ -5,6 +5,7 @@ import resource
 
 import numpy as np
 import pytest
+
 from support.lane import Lane
 from support.rpc import UNKNOWN_MSGID, eventually, raises
 from support.work import floats
@@ -98,7 +99,10 @@ def test_the_oldest_ended_jobs_are_dropped_by_number(start_daemon):
 
 def test_the_oldest_ended_jobs_are_dropped_by_size(start_daemon):
     client = start_daemon(ended_mib=1).connect()
-    jobs = [client.call("wait", job=client.submit("scale", {"x": np.ones(100_000, "f4")}))["job"] for _ in range(5)]
+    jobs = [
+        client.call("wait", job=client.submit("scale", {"x": np.ones(100_000, "f4")}))["job"]
+        for _ in range(5)
+    ]
     assert sorted(entry["job"] for entry in client.call("job.list")) == jobs[3:]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.rpc import outputs_of, raises, to_array
 from support.work import await_more_rounds, floats, is_held_back, occupy
 

@@ -1,7 +1,7 @@
 """Seeded random mixes of pipelined requests agree with a model that does one thing at a time.
 
-The model applies each request to NumPy arrays as it is sent and notes the reply that is due. Replies are read only
-now and then. Factors are 1 and -1, so the arithmetic is exact with or without fused multiply-add.
+The model applies each request to NumPy arrays as it is sent and notes the reply that is due. Replies are
+read only now and then. Factors are 1 and -1, so fused multiply-add changes no result.
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ import random
 
 import numpy as np
 import pytest
+
 from support.rpc import RpcError, outputs_of, to_array
 from support.work import MANY_ROUNDS
 
@@ -88,7 +89,9 @@ class Model:
 
     def free_names(self, size=None):
         taken = {name for gate in self.gates for name in (gate.x, gate.y)}
-        return [name for name, array in self.values.items() if name not in taken and size in (None, array.size)]
+        return [
+            name for name, array in self.values.items() if name not in taken and size in (None, array.size)
+        ]
 
     def pick(self):
         return self.rng.choice(self.free_names())
@@ -162,19 +165,25 @@ class Model:
         x = self.values[name]
         y = self.numbers(x.size)
         expected = x + y
-        self.send("run", lambda r: np.array_equal(outputs_of(r)["y"], expected), op="axpy", args={"x": name, "y": y})
+        self.send(
+            "run", lambda r: np.array_equal(outputs_of(r)["y"], expected), op="axpy", args={"x": name, "y": y}
+        )
         extremes = {"min": x.min(), "max": x.max()}
         self.send("run", lambda r: extremes.items() <= r["outputs"].items(), op="reduce", args={"x": name})
 
     def refuse(self):
         name = self.pick()
-        self.send("buffer.write", ("BAD_ARGUMENT",), name=name, offset=self.values[name].size - 1, data=[1, 2])
+        self.send(
+            "buffer.write", ("BAD_ARGUMENT",), name=name, offset=self.values[name].size - 1, data=[1, 2]
+        )
         self.send("run", ("NOT_FOUND", "missing"), op="axpy", args={"x": "missing", "y": name})
 
     def hold(self):
         name = self.pick()
         if len(self.holds) < 2:
-            self.holds.append(Hold(self.submit("scale", {"x": name, "y": name}, rounds=MANY_ROUNDS), name, []))
+            self.holds.append(
+                Hold(self.submit("scale", {"x": name, "y": name}, rounds=MANY_ROUNDS), name, [])
+            )
 
     def doom(self):
         if self.holds:
@@ -212,7 +221,12 @@ class Model:
             gate.a = -gate.a
             change["args"] = {"a": gate.a}
         if not gate.paused and self.rng.random() < 0.5:
-            self.send("wait", lambda p, wanted=gate.released: p["round"] == wanted, job=gate.job, round=gate.released)
+            self.send(
+                "wait",
+                lambda p, wanted=gate.released: p["round"] == wanted,
+                job=gate.job,
+                round=gate.released,
+            )
         self.send("flag.set", job=gate.job, **change)
         self.catch_up(gate)
 
@@ -262,9 +276,22 @@ class Model:
         self.read(gate.y)
 
     def step(self):
-        plain = {self.write: 6, self.read: 6, self.fill: 2, self.combine: 6, self.return_outputs: 2, self.recreate: 1}
+        plain = {
+            self.write: 6,
+            self.read: 6,
+            self.fill: 2,
+            self.combine: 6,
+            self.return_outputs: 2,
+            self.recreate: 1,
+        }
         plain |= {self.refuse: 1, self.hold: 1, self.doom: 1, self.release_hold: 1, self.open_gate: 1}
-        gated = {self.release_rounds: 8, self.write_live: 6, self.read_live: 4, self.steer: 1, self.meet_busy: 2}
+        gated = {
+            self.release_rounds: 8,
+            self.write_live: 6,
+            self.read_live: 4,
+            self.steer: 1,
+            self.meet_busy: 2,
+        }
         gated |= {self.toggle_pause: 1, self.close_gate: 1}
         if self.gates and self.rng.random() < 0.5:
             gate = self.rng.choice(self.gates)
@@ -287,7 +314,9 @@ class Model:
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 24))], ids="seed{}".format
+    "seed",
+    [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 24))],
+    ids="seed{}".format,
 )
 def test_random_requests_agree_with_a_sequential_model(daemon, seed):
     model = Model([daemon.connect() for _ in range(1 + seed % 3)], seed)

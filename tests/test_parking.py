@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+
 from support.lane import CLOSED, PARKED, Lane
 from support.rpc import raises
 from support.work import await_parked, floats, occupy
@@ -13,7 +14,10 @@ from support.work import await_parked, floats, occupy
 
 def test_an_idle_worker_parks_and_wakes_for_any_work(client):
     client.put("b", floats(1, 2))
-    for work in (lambda: client.run("reduce", x="b")["sum"] == 3, lambda: client.run("scale", x=[2], a=2)["y"] == [4]):
+    for work in (
+        lambda: client.run("reduce", x="b")["sum"] == 3,
+        lambda: client.run("scale", x=[2], a=2)["y"] == [4],
+    ):
         await_parked(client)
         wakes = client.counter("wakes")
         assert work()
@@ -72,7 +76,9 @@ def test_a_busy_lane_keeps_the_worker_resident(client):
 def test_no_wake_up_is_lost_when_work_races_with_parking(start_daemon):
     client = start_daemon(idle_park_ms=1).connect()
     rng = random.Random(7)
-    lanes = [Lane(client, "scale", {"a": 2}, {"x": floats(0)}, handoff=handoff) for handoff in ("tagged", "fenced")]
+    lanes = [
+        Lane(client, "scale", {"a": 2}, {"x": floats(0)}, handoff=handoff) for handoff in ("tagged", "fenced")
+    ]
     client.put("ones", np.ones(50_000, "f4"))
     job = client.submit("reduce", {"x": "ones"}, rounds=-1, gated=True)
     for n in range(1, 601):
@@ -108,7 +114,9 @@ def test_never_keeps_the_worker_resident_and_sigterm_answers_everyone(start_daem
     for error, _ in map(client.reply, queued):
         assert error is None or error.startswith("STOPPING: ")
     for error, progress in map(other.reply, waits):
-        assert error.startswith("STOPPING: ") if error else progress["state"] in ("done", "cancelled", "failed")
+        assert (
+            error.startswith("STOPPING: ") if error else progress["state"] in ("done", "cancelled", "failed")
+        )
     daemon.await_exit()
     assert lane.state == CLOSED
     assert not daemon.socket.exists()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.rpc import raises
 from support.work import floats
 
@@ -88,7 +89,10 @@ CASES = [
     scale_with("submit", "args", args=[1]),
     scale_with("run", "endless", rounds=-1),
     scale_with("run", "gated", gated=True),
-    *((method, {"job": 2**52 + 1}, "NOT_FOUND", 2**52 + 1) for method in ("progress", "wait", "cancel", "flag.set")),
+    *(
+        (method, {"job": 2**52 + 1}, "NOT_FOUND", 2**52 + 1)
+        for method in ("progress", "wait", "cancel", "flag.set")
+    ),
     ("progress", {}, BAD, "job"),
     ("shm.open", {"bytes": 0}, BAD, "bytes"),
     ("shm.close", {"shm": 99}, "NOT_FOUND", "99"),
@@ -97,7 +101,12 @@ CASES = [
     lane("x", {"x": "four"}, {"x": FOUR}),
     lane("i32", {}, {"x": {"dtype": "i32", "shape": [4]}}),
     lane("handoff", {}, {"x": FOUR}, handoff="telepathy"),
-    ("lane.open", {"op": "scale", "args": {}, "inputs": {"x": {"dtype": "f32", "shape": [2**20]}}}, "LIMIT", "lane"),
+    (
+        "lane.open",
+        {"op": "scale", "args": {}, "inputs": {"x": {"dtype": "f32", "shape": [2**20]}}},
+        "LIMIT",
+        "lane",
+    ),
 ]
 
 
@@ -145,6 +154,10 @@ def test_a_wrong_epoch_is_stale(client):
 
 @pytest.mark.parametrize("text", [b"\xff\xfe", "é".encode() * 3000, b"a\x1b[2J\nb", b"%s%n%s"])
 def test_an_error_that_quotes_its_input_is_still_one_line_of_text(client, text):
-    for msgid in (client.send(text), client.send("run", op=text, args={}), client.send("buffer.read", name=text)):
+    for msgid in (
+        client.send(text),
+        client.send("run", op=text, args={}),
+        client.send("buffer.read", name=text),
+    ):
         error, _ = client.reply(msgid)
         assert error.isprintable()

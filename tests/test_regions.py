@@ -7,6 +7,7 @@ import socket
 import msgpack
 import numpy as np
 import pytest
+
 from support.rpc import eventually, pack, raises
 from support.work import await_more_rounds, is_held_back, occupy
 
@@ -107,7 +108,9 @@ def test_a_descriptor_comes_with_the_first_byte_of_its_reply(client):
     client.create("b", "u8", 3000)
     requests = [("buffer.read", {"name": "b"}), ("shm.open", {"bytes": 4096}), ("ping", {})] * 4
     client.socket.setblocking(True)
-    client.socket.sendall(b"".join(pack([0, n, method, [params]]) for n, (method, params) in enumerate(requests)))
+    client.socket.sendall(
+        b"".join(pack([0, n, method, [params]]) for n, (method, params) in enumerate(requests))
+    )
     for _ in requests:
         first, descriptors, _, _ = socket.recv_fds(client.socket, 1, 4)
         unpacker = msgpack.Unpacker()

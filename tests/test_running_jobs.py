@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.rpc import eventually, outputs_of, to_array
 from support.work import await_more_rounds, floats
 
@@ -25,7 +26,9 @@ def check_fed_rounds(client, job, writes, expected, batch=100):
 
     for first in range(0, len(writes), batch):
         rounds = enumerate(writes[first : first + batch], first + 1)
-        in_flight.append((first, client.send_together(r for n, write in rounds for r in feed(job, n, **write))))
+        in_flight.append(
+            (first, client.send_together(r for n, write in rounds for r in feed(job, n, **write)))
+        )
         if len(in_flight) == 2:
             check(*in_flight.pop(0))
     check(*in_flight.pop())
@@ -57,7 +60,9 @@ def test_pipelined_rounds_are_never_stale(client, rounds):
     check_fed_rounds(client, job, [{"name": "x", "data": row.tobytes()} for row in data], expected)
 
 
-@pytest.mark.parametrize(("count", "rounds"), [(300_000, 300), pytest.param(2**29, 200, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("count", "rounds"), [(300_000, 300), pytest.param(2**29, 200, marks=pytest.mark.gpu)]
+)
 def test_every_tile_sees_what_was_fed(client, count, rounds):
     rng = np.random.default_rng(2)
     offsets = [0, count - 1, *(1 + rng.choice(count - 2, rounds - 2, replace=False)).tolist()]
@@ -109,7 +114,9 @@ def test_a_large_live_write_is_never_split_across_rounds(client):
         write = client.send("buffer.write", name="x", data=np.full(count, value, "i4"), live=True)
         while True:
             written = client.answered(write)
-            outputs = client.call("wait", job=job, round=client.call("progress", job=job)["round"] + 1)["outputs"]
+            outputs = client.call("wait", job=job, round=client.call("progress", job=job)["round"] + 1)[
+                "outputs"
+            ]
             assert outputs["min"] == outputs["max"] == outputs["sum"] / count
             if written:
                 break
@@ -119,7 +126,9 @@ def test_a_large_live_write_is_never_split_across_rounds(client):
 
 def test_fraction_rises_during_one_long_round(client, backend):
     client.create("t", "f32", 1_000_000)
-    job = client.submit("heat", {"t": "t", "alpha": 0.25, "iterations": 10**7 if backend == "cuda" else 10**5})
+    job = client.submit(
+        "heat", {"t": "t", "alpha": 0.25, "iterations": 10**7 if backend == "cuda" else 10**5}
+    )
     fractions = [0]
     while len(set(fractions)) < 6:
         progress = client.call("progress", job=job)
@@ -164,7 +173,7 @@ def test_a_rod_diffuses_as_in_float64(client, count):
 @pytest.mark.slow
 @pytest.mark.deadline(240)
 def test_a_million_cells_diffuse_as_in_float64(client):
-    # The rod repeats every 100 cells and heat travels a cell an iteration, so a short rod gives the whole answer.
+    # The rod repeats every 100 cells and heat moves one cell an iteration, so a short rod tells all.
     count, margin = 1_000_003, 2100
     short = diffuse(hot_rod(2 * margin + 103), 0.4, 2000)
     middle = np.tile(short[margin : margin + 100], (count - 2 * margin) // 100)
@@ -185,7 +194,9 @@ def test_alpha_changes_between_rounds(client):
     ):
         client.result(msgid)
     assert client.call("wait", job=job)["args"]["alpha"] == pytest.approx(0.1)
-    np.testing.assert_allclose(client.get("t"), diffuse(diffuse(hot_rod(100), 0.4, 700), 0.1, 1300), atol=1e-3)
+    np.testing.assert_allclose(
+        client.get("t"), diffuse(diffuse(hot_rod(100), 0.4, 700), 0.1, 1300), atol=1e-3
+    )
 
 
 def test_steering_never_changes_a_round_half_way(client):
@@ -212,8 +223,10 @@ def test_a_read_straight_after_submits_sees_them_all(client):
 def test_no_popcount_lags_or_leaks_from_the_one_before(client):
     rng = np.random.default_rng(5)
     inputs = [rng.integers(0, 2**32, rng.integers(1, 7), "u4") for _ in range(10_000)]
-    msgids = client.send_together(("run", {"op": "popcount", "args": {"x": x, "mask": 0xFFFF}}) for x in inputs)
-    for x, msgid in zip(inputs, msgids):
+    msgids = client.send_together(
+        ("run", {"op": "popcount", "args": {"x": x, "mask": 0xFFFF}}) for x in inputs
+    )
+    for x, msgid in zip(inputs, msgids, strict=True):
         total = sum((word & 0xFFFF).bit_count() for word in x.tolist())
         union = (int(np.bitwise_or.reduce(x)) & 0xFFFF).bit_count()
         assert client.result(msgid)["outputs"] == {"total": total, "union": union}
@@ -223,7 +236,7 @@ def test_inline_arrays_of_every_size_come_back_right(client):
     counts = sorted({(1 << power) + nudge for power in range(1, 21, 1) for nudge in (-1, 0, 1)})
     inputs = [np.arange(count, dtype="f4") for count in counts]
     msgids = [client.send("run", op="scale", args={"x": x, "a": 2}) for x in inputs]
-    for x, msgid in zip(inputs, msgids):
+    for x, msgid in zip(inputs, msgids, strict=True):
         assert np.array_equal(outputs_of(client.result(msgid))["y"], 2 * x)
 
 

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+
 from support.lane import Lane
 from support.rpc import eventually, outputs_of, raises
 from support.work import await_more_rounds, floats, occupy
@@ -40,7 +41,10 @@ def test_each_user_has_names_of_their_own(alice, bob):
 def test_a_private_buffer_looks_like_one_that_does_not_exist(alice, bob):
     def errors():
         requests = [(method, {"name": name}) for method in ("buffer.read", "buffer.delete", "buffer.save")]
-        requests += [("buffer.write", {"name": name, "data": [1]}), ("run", {"op": "reduce", "args": {"x": name}})]
+        requests += [
+            ("buffer.write", {"name": name, "data": [1]}),
+            ("run", {"op": "reduce", "args": {"x": name}}),
+        ]
         return [bob.reply(msgid)[0] for msgid in bob.send_together(requests)]
 
     alice.put("private", floats(1))
@@ -55,7 +59,12 @@ def test_a_private_buffer_looks_like_one_that_does_not_exist(alice, bob):
 @pytest.mark.host
 def test_another_users_job_cannot_be_seen_or_touched(alice, bob):
     job = alice.submit("scale", {"x": [1]}, rounds=-1)
-    for method, params in (("progress", {}), ("wait", {}), ("cancel", {}), ("flag.set", {"flags": {"stop": 1}})):
+    for method, params in (
+        ("progress", {}),
+        ("wait", {}),
+        ("cancel", {}),
+        ("flag.set", {"flags": {"stop": 1}}),
+    ):
         with raises("NOT_FOUND"):
             bob.call(method, job=job, **params)
     assert job not in [entry["job"] for entry in bob.call("job.list")]

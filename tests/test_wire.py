@@ -7,6 +7,7 @@ import struct
 
 import numpy as np
 import pytest
+
 from support.rpc import UNKNOWN_MSGID, eventually, outputs_of, pack, raises, to_array
 from support.work import await_more_rounds, is_held_back, occupy
 
@@ -31,7 +32,9 @@ def test_any_msgid_comes_back(client, msgid):
 
 
 def test_kinds_of_value_are_interchangeable(client):
-    exchange(client, [0, 100, b"buffer.create", [{b"name": b"b", b"dtype": b"u8", b"shape": [3.0], b"shared": 1}]])
+    exchange(
+        client, [0, 100, b"buffer.create", [{b"name": b"b", b"dtype": b"u8", b"shape": [3.0], b"shared": 1}]]
+    )
     client.call("buffer.write", name="b", data="ab", offset=True, live=0.0)
     assert client.get("b", offset=None, count=3.0).tolist() == [0, 97, 98]
 

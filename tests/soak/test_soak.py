@@ -60,7 +60,9 @@ def test_soak(start_daemon):
             while (now := at_rest()) != start and time.monotonic() < patience:
                 time.sleep(0.02)
             resident.append(daemon.resident_bytes())
-            print(f"phase {phase + 1}: {visits} connections checked, {resident[-1] >> 20} MiB resident, {now}")
+            print(
+                f"phase {phase + 1}: {visits} connections checked, {resident[-1] >> 20} MiB resident, {now}"
+            )
             assert now == start
 
     counters = client.call("status")["counters"]

@@ -1,6 +1,7 @@
 """Private daemons for tests, each with a socket, a state folder and a cache of its own.
 
-GPUCOMM_BUILD is the build folder, GPUCOMM_BACKEND is cpu or cuda, and GPUCOMM_WRAPPER prefixes the daemon's command.
+GPUCOMM_BUILD is the build folder and GPUCOMM_BACKEND is cpu or cuda. GPUCOMM_WRAPPER goes before the daemon's
+command, for a tool such as compute-sanitizer.
 """
 
 import os
@@ -29,7 +30,7 @@ def has_card():
 
 
 class Daemon:
-    """`settings` are flags with underscores for dashes, and None leaves a default one out. `env` adds variables."""
+    """`settings` are flags with underscores for dashes; None leaves one out. `env` adds variables."""
 
     def __init__(self, env=None, **settings):
         self.folder = Path(tempfile.mkdtemp(prefix="gpucomm-", dir="/tmp"))  # a socket's path must be short
@@ -73,7 +74,9 @@ class Daemon:
             )
         self.pid = self.process.pid
         while True:
-            assert self.process.poll() is None, f"the daemon exited with {self.process.returncode}:\n{self.log}"
+            assert self.process.poll() is None, (
+                f"the daemon exited with {self.process.returncode}:\n{self.log}"
+            )
             try:
                 with Client(self.socket) as client:
                     self.pid = client.call("status")["pid"]
@@ -106,7 +109,7 @@ class Daemon:
             self._clients.pop().close()
 
     def clean(self):
-        """Ends every job, and removes every buffer and loaded op, so that the next test finds a fresh daemon."""
+        """Ends every job, and removes every buffer and loaded op."""
         self.close_clients()
         with Client(self.socket) as client:
             jobs = [job["job"] for job in client.call("job.list") if job["state"] not in ENDED]
@@ -118,7 +121,9 @@ class Daemon:
             for op in client.call("op.list"):
                 if not op["builtin"]:
                     client.call("op.unload", name=op["name"])
-            eventually(lambda: not any(map(client.call("status")["gauges"].get, ("jobs", "lanes", "regions"))))
+            eventually(
+                lambda: not any(map(client.call("status")["gauges"].get, ("jobs", "lanes", "regions")))
+            )
             assert client.call("buffer.list") == []
 
     def resident_bytes(self):

@@ -58,7 +58,7 @@ class Port:
 
 
 class Lane:
-    """`inputs` maps each per-call argument to an array of the right dtype and shape. `options` go to lane.open."""
+    """`inputs` has an array of the right dtype and shape for each argument that a call carries."""
 
     def __init__(self, client, op, args, inputs, **options):
         described = {name: describe(array) for name, array in inputs.items()}
@@ -93,7 +93,9 @@ class Lane:
         state = self.state
         if self.reply.head[3] == self.tag:
             failed = self.reply.head[0]
-            payload = self.reply.receive(self.tag, int(self.reply.head[1]) if failed else self.reply.size_bytes)
+            payload = self.reply.receive(
+                self.tag, int(self.reply.head[1]) if failed else self.reply.size_bytes
+            )
             if payload is not None and failed:
                 raise LaneCallError(payload.partition(b"\0")[0].decode())
             if payload is not None:

@@ -55,7 +55,10 @@ def to_array(value):
 
 def outputs_of(result):
     """The outputs of a `run` result or a progress map, with arrays as NumPy's."""
-    return {name: to_array(value) if isinstance(value, dict) else value for name, value in result["outputs"].items()}
+    return {
+        name: to_array(value) if isinstance(value, dict) else value
+        for name, value in result["outputs"].items()
+    }
 
 
 def eventually(condition):

@@ -12,7 +12,7 @@ def floats(*values):
 
 
 def occupy(client, name, **options):
-    """Writes an f32 buffer without changing it, for longer than any test but not endlessly: others queue behind it."""
+    """Rewrites an f32 buffer unchanged. The job outlasts any test but is finite, so work queues behind it."""
     return client.submit("scale", {"x": name, "y": name}, **{"rounds": MANY_ROUNDS, **options})
 
 
