@@ -1,0 +1,174 @@
+/* The memory that the daemon and the worker share. order.h says who writes each word, and when. */
+#ifndef KERNELS_LAYOUT_H
+#define KERNELS_LAYOUT_H
+
+#include <stdint.h>
+
+#include "kernels/tile.h"
+#include "proto/lane.h"
+
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
+
+#define WORKER_MAX_OPS 256
+#define WORKER_MAX_TEAMS 1024
+#define WORKER_MAX_EXPRESS 16
+
+/* A slot holds work that any bulk team may help with. Jobs borrow the first ones; each lane owns one. */
+#define WORKER_JOB_SLOTS 64
+#define WORKER_LANES 128
+#define WORKER_SLOTS (WORKER_JOB_SLOTS + WORKER_LANES)
+#define WORKER_SLOT_WORDS (WORKER_SLOTS / 64)
+
+#define CALL_MAX_VALUES 32
+#define CALL_MAX_STEPS 6
+/* The most array data that travels with a call or a report, and that an express team holds in fast memory. */
+#define CALL_SMALL_BYTES 8192u
+
+enum priority { PRIORITY_HIGH, PRIORITY_NORMAL, PRIORITY_LOW, PRIORITIES };
+
+struct call_step {
+    uint64_t items, grain, tiles;
+    uint64_t repeats; /* 0 skips the step */
+};
+
+/* An op with all its arguments. Arrays that are not buffers lie in its area: first the inputs, then the
+ * in/out arrays, the outputs and the scratch. Offsets and sizes are multiples of 16. */
+struct ALIGNED(16) call {
+    uint64_t area;         /* its device address, or 0 if it follows the call in an express team's memory */
+    uint64_t round, limit; /* rounds finished so far, and the last one that may start */
+    uint64_t clear_bytes;
+    uint32_t clear_offset;
+    uint32_t input_bytes; /* sent behind the call, or through the lane, to the start of the area */
+    uint32_t output_offset, output_bytes;
+    uint32_t relocate; /* bit i: value i is an offset into the area */
+    uint32_t owner;
+    uint16_t size_bytes; /* of this struct, cut off behind the last step */
+    uint8_t op, value_count, step_count, priority;
+    uint8_t publishes; /* the host, or a copy, reads device memory that the call writes */
+    uint8_t tagged;    /* a lane's form of hand-off */
+    uint64_t words[CALL_MAX_VALUES + CALL_MAX_STEPS * sizeof(struct call_step) / 8]; /* values, then steps */
+};
+
+/* Follows the call of an ORDER_LANE_ON. */
+struct lane_ports {
+    uint64_t request, reply;
+};
+
+/* The head word of an order is {kind | slot << 8, payload bytes, serial}. Every order is answered. */
+enum order_kind {
+    ORDER_CALL,     /* run a small call now; answered as a lane's call is */
+    ORDER_START,    /* start a run of rounds in a slot, which ends with a report tagged `serial` */
+    ORDER_CANCEL,   /* drop the rest of the slot's tiles */
+    ORDER_LANE_ON,  /* start to serve a lane, of whose calls `round` are already answered */
+    ORDER_LANE_OFF, /* take one last call, if it is there; answers {low 32 bits of the calls taken} */
+    ORDER_PING,     /* answers with every team's beat */
+    ORDER_LEAVE     /* return from the launch numbered `serial` */
+};
+
+/* The head word of a report is {outcome, low and high half of the rounds finished}. Its payload is the
+ * outputs, or the op's message if it failed. The first three are also an op's verdicts. */
+enum outcome { OUTCOME_HALTED, OUTCOME_FINISHED, OUTCOME_FAILED, OUTCOME_CANCELLED };
+
+#define RING_DEPTH 16u
+/* Never zero, so that a cleared port holds no message. */
+#define RING_TAG(sequence) ((uint32_t)(sequence) | 0x80000000u)
+
+/* Mapped: the way to one express team and back. */
+struct ring {
+    struct {
+        ALIGNED(128) unsigned char order[PORT_BYTES(sizeof(struct call) + CALL_SMALL_BYTES)];
+        ALIGNED(128) unsigned char answer[PORT_BYTES(CALL_SMALL_BYTES)];
+    } places[RING_DEPTH];
+};
+
+#define BOARD_TILE_BITS 48
+
+/* Mapped: what the daemon can see of a slot. */
+struct board {
+    ALIGNED(128) uint64_t limit;
+    ALIGNED(128) uint64_t round; /* or a lane's calls */
+    uint64_t tiles;              /* finished in this run, below the low bits of its serial */
+    uint64_t settled;            /* a lane's calls that bulk teams have let go of */
+};
+
+/* Mapped: what a job's slot sends back. */
+struct tray {
+    ALIGNED(128) unsigned char report[PORT_BYTES(CALL_SMALL_BYTES)];
+    ALIGNED(128) uint64_t outputs[2][CALL_SMALL_BYTES / 8]; /* those of round r are in [r % 2] */
+};
+
+struct worker_mapped {
+    struct ring rings[WORKER_MAX_EXPRESS];
+    struct board boards[WORKER_SLOTS];
+    struct tray trays[WORKER_JOB_SLOTS];
+    uint64_t marks[WORKER_MAX_TEAMS]; /* 1 + the op that a team is running or has just run, else 0 */
+};
+
+#define STEP_CLEAR (-1)
+
+/* How far a slot has come. */
+struct ALIGNED(16) position {
+    uint64_t tiles, repeat; /* of the open step */
+    uint64_t round, limit;
+    uint64_t tiles_before; /* the open step, in this run */
+    uint64_t reply, calls; /* a lane's port, and its calls with this one */
+    int32_t step;
+    uint32_t serial, verdict;
+};
+
+/* Device memory. The two counters have lines of their own, since every bulk team hammers both. */
+struct slot {
+    ALIGNED(128) uint64_t unclaimed; /* signed: a claim that comes too late takes it below zero */
+    ALIGNED(128) uint64_t unfinished;
+    ALIGNED(128) uint64_t verdict;
+    uint64_t settled;
+    char message[OP_MESSAGE_BYTES] ALIGNED(16);
+    ALIGNED(128) struct position position;
+    struct call call;
+};
+
+/* What an express team must remember while the worker is off the card. */
+struct ALIGNED(16) express_memory {
+    uint64_t sequence;               /* of the next order */
+    uint64_t requests[WORKER_LANES]; /* a lane's port, or 0 unless this team serves it */
+    uint64_t calls[WORKER_LANES];
+    uint16_t rest[WORKER_LANES]; /* passes for which it is not polled */
+    uint8_t bulk[WORKER_LANES];
+};
+
+/* Device memory, all zero at first. */
+struct worker_state {
+    ALIGNED(128) uint64_t open[WORKER_SLOT_WORDS]; /* a hint: slots that have unclaimed tiles */
+    uint64_t leave;
+    ALIGNED(128) uint64_t ranks[PRIORITIES][WORKER_SLOT_WORDS];
+    ALIGNED(128) uint64_t beats[WORKER_MAX_TEAMS]; /* odd while the team is inside an op */
+    struct slot slots[WORKER_SLOTS];
+    struct express_memory express[WORKER_MAX_EXPRESS];
+};
+
+/* Constant while the worker runs, but for entries that no call uses. Teams are numbered express first. */
+struct worker_setup {
+    struct worker_state *state;
+    struct worker_mapped *mapped;
+    uint32_t express_teams, teams;
+    uint32_t tagged; /* the form of hand-off in rings and trays */
+    op_entry entries[WORKER_MAX_OPS];
+};
+
+/* A team's fast memory, beside the share that ops use. */
+struct ALIGNED(16) team {
+    struct op_tile tile;
+    uint64_t beat, claimed;
+    uint32_t number, mark, owner, random;
+    int32_t choice;
+    struct express_memory express;
+    struct position position;
+    union {
+        struct call call;
+        unsigned char bytes[sizeof(struct call) + CALL_SMALL_BYTES];
+    };
+};
+
+#define WORKER_BLOCK_BYTES (OP_CARD_TEAMS * (OP_TEAM_BYTES + sizeof(struct team)))
+
+#endif

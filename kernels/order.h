@@ -1,0 +1,177 @@
+/* Memory order, stated once: the primitives, and the rule for every word in layout.h.
+ *
+ * Between the loop and the worker (system scope; never a read-modify-write, which the bus does not make
+ * atomic):
+ *
+ *   word            writer            release                      acquire
+ *   ring order      loop              head word, stored last       the team's poll of the head word
+ *   ring answer     express team      head word                    the loop's poll of the head word
+ *   lane request    client            head word, stored last       the team's poll of the head word
+ *   lane reply      whoever finishes  head word                    the client's poll of the head word
+ *   tray.report     last finisher     head word                    the loop's poll of the head word
+ *   tray.outputs    last finisher     board.round                  board.round, read again after the copy
+ *   board.limit     loop              store, full fence, then load board.round
+ *   board.round     last finisher     store, full fence, then load board.limit
+ *   board.settled   last finisher     itself                       the loop, before it touches the lane's
+ * data board.tiles, marks                hints, which order nothing
+ *
+ * Of the two that race over limit and round, one sees the other: either the worker halts at the new limit or
+ * the loop learns that it is past it. The loop resets a board only while its slot is empty.
+ *
+ * A copy to the card has finished before the loop sends the order that depends on it. The express team's
+ * acquire makes the data visible to that team, and the claim below to each bulk team. In the other direction
+ * a call that `publishes` fences at system scope before its head word, and only then does the loop start a
+ * copy.
+ *
+ * Among teams (device scope). One thread acts for its team, with a team barrier between it and the others:
+ *
+ *   slot.unclaimed   the opener releases it after position and call; every claim acquires it
+ *   slot.unfinished  every finisher releases and acquires it, so the last one has seen all the step's writes
+ *   slot.verdict     raised before the raiser finishes; a hint until then
+ *   slot.settled     the last finisher releases it; the lane's team acquires it before the next call
+ *   open, ranks, beats, leave: hints. An open bit is flipped once by the opener and once by whoever takes the
+ *                    last tile; flips commute, so the bit comes out right in any order. */
+#ifndef KERNELS_ORDER_H
+#define KERNELS_ORDER_H
+
+#include <stdint.h>
+
+/* Sixteen bytes that a card moves in one access. A port's tag is the top half of `high`. */
+struct __attribute__((aligned(16), may_alias)) word {
+    uint64_t low, high;
+};
+
+#ifdef __CUDACC__
+
+#define WORKER_FUNCTION static __device__ __forceinline__
+
+WORKER_FUNCTION struct word load_word(const struct word *from)
+{
+    struct word word;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(word.low), "=l"(word.high)
+                 : "l"(from));
+    return word;
+}
+
+WORKER_FUNCTION struct word acquire_word(const struct word *from)
+{
+    struct word word;
+    asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(word.low), "=l"(word.high)
+                 : "l"(from)
+                 : "memory");
+    return word;
+}
+
+WORKER_FUNCTION void store_word(struct word *to, struct word word)
+{
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(word.low), "l"(word.high)
+                 : "memory");
+}
+
+WORKER_FUNCTION uint64_t load_relaxed(const uint64_t *from)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+    return value;
+}
+
+WORKER_FUNCTION uint64_t acquire_device(const uint64_t *from)
+{
+    uint64_t value;
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+    return value;
+}
+
+/* A release if it follows a fence. */
+WORKER_FUNCTION void store_relaxed(uint64_t *to, uint64_t value)
+{
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
+WORKER_FUNCTION void fence_device(void)
+{
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
+WORKER_FUNCTION void fence_system(void)
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+/* Stores, fences fully, then loads. */
+WORKER_FUNCTION uint64_t store_then_load(uint64_t *to, uint64_t value, const uint64_t *from)
+{
+    store_relaxed(to, value);
+    asm volatile("fence.sc.sys;" ::: "memory");
+    return load_relaxed(from);
+}
+
+/* The read-modify-writes have device scope and return the old value. */
+WORKER_FUNCTION uint64_t subtract_acquire(uint64_t *at, uint64_t amount)
+{
+    uint64_t old;
+    asm volatile("atom.acquire.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(old)
+                 : "l"(at), "l"(0 - amount)
+                 : "memory");
+    return old;
+}
+
+WORKER_FUNCTION uint64_t subtract_release_acquire(uint64_t *at, uint64_t amount)
+{
+    uint64_t old;
+    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(old)
+                 : "l"(at), "l"(0 - amount)
+                 : "memory");
+    return old;
+}
+
+#define exchange_relaxed(at, value) atomicExch((unsigned long long *)(at), value)
+#define or_relaxed(at, bits) atomicOr((unsigned long long *)(at), bits)
+#define and_relaxed(at, bits) atomicAnd((unsigned long long *)(at), bits)
+#define xor_relaxed(at, bits) atomicXor((unsigned long long *)(at), bits)
+
+#else
+
+/* Between threads the stores carry the release themselves, which costs nothing on x86-64 and lets a race
+ * detector follow; so the one-way fences have nothing left to do. */
+#define WORKER_FUNCTION static inline
+
+WORKER_FUNCTION struct word load_word(const struct word *from)
+{
+    struct word word;
+    word.high = __atomic_load_n(&from->high, __ATOMIC_ACQUIRE);
+    word.low = __atomic_load_n(&from->low, __ATOMIC_RELAXED);
+    return word;
+}
+
+WORKER_FUNCTION void store_word(struct word *to, struct word word)
+{
+    __atomic_store_n(&to->low, word.low, __ATOMIC_RELEASE);
+    __atomic_store_n(&to->high, word.high, __ATOMIC_RELEASE);
+}
+
+WORKER_FUNCTION uint64_t store_then_load(uint64_t *to, uint64_t value, const uint64_t *from)
+{
+    (void)__atomic_exchange_n(to, value, __ATOMIC_SEQ_CST);
+    return __atomic_load_n(from, __ATOMIC_SEQ_CST);
+}
+
+#define acquire_word(from) load_word(from)
+#define load_relaxed(from) __atomic_load_n(from, __ATOMIC_RELAXED)
+#define acquire_device(from) __atomic_load_n(from, __ATOMIC_ACQUIRE)
+#define store_relaxed(to, value) __atomic_store_n(to, value, __ATOMIC_RELEASE)
+#define fence_device() ((void)0)
+#define fence_system() ((void)0)
+#define subtract_acquire(at, amount) __atomic_fetch_sub(at, amount, __ATOMIC_ACQUIRE)
+#define subtract_release_acquire(at, amount) __atomic_fetch_sub(at, amount, __ATOMIC_ACQ_REL)
+#define exchange_relaxed(at, value) __atomic_exchange_n(at, value, __ATOMIC_RELAXED)
+#define or_relaxed(at, bits) __atomic_fetch_or(at, bits, __ATOMIC_RELAXED)
+#define and_relaxed(at, bits) __atomic_fetch_and(at, bits, __ATOMIC_RELAXED)
+#define xor_relaxed(at, bits) __atomic_fetch_xor(at, bits, __ATOMIC_RELAXED)
+
+#endif
+#endif

@@ -1,0 +1,104 @@
+/* All that differs between a team on a card and a thread on a CPU, apart from memory order. */
+#ifndef KERNELS_PLATFORM_H
+#define KERNELS_PLATFORM_H
+
+#include <stdbool.h>
+
+#include "kernels/layout.h"
+#include "kernels/order.h"
+
+#ifdef __CUDACC__
+
+#define TEAM_WIDTH OP_CARD_WIDTH
+/* A pass is one read across the bus, about 1.3 us on an H100. */
+#define EXPRESS_HOT_PASSES 16384u
+#define EXPRESS_REST_PASSES 256u
+#define EXPRESS_MAX_GUESS (TEAM_WIDTH - WORKER_LANES - 2u)
+#define BULK_HOT_PASSES 2048u
+#define BULK_PROGRESS_TILES 256u
+
+extern "C" {
+__constant__ struct worker_setup worker_setup;
+}
+
+#define count_bits(bits) __popcll(bits)
+#define lowest_bit(bits) (__ffsll((long long)(bits)) - 1)
+
+WORKER_FUNCTION uint32_t team_thread(void)
+{
+    return threadIdx.x % TEAM_WIDTH;
+}
+
+WORKER_FUNCTION void team_sync(void)
+{
+    asm volatile("barrier.sync %0, %1;" ::"r"(1 + threadIdx.x / TEAM_WIDTH), "n"(TEAM_WIDTH) : "memory");
+}
+
+/* A barrier too. */
+WORKER_FUNCTION bool team_any(bool mine)
+{
+    uint32_t any;
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
+        : "=r"(any)
+        : "r"((uint32_t)mine), "r"(1 + threadIdx.x / TEAM_WIDTH), "n"(TEAM_WIDTH)
+        : "memory");
+    return any;
+}
+
+WORKER_FUNCTION void team_lower(int32_t *at, int32_t value)
+{
+    atomicMin(at, value);
+}
+
+/* Nothing sleeps on a card, so nothing needs waking. Idle teams only poll less often. */
+#define express_ticket() 0u
+#define bulk_ticket() 0u
+#define bulk_wake(tiles) ((void)0)
+#define loop_wake() ((void)0)
+
+WORKER_FUNCTION void express_idle(const struct team *, uint32_t, uint32_t passes)
+{
+    if (passes >= EXPRESS_HOT_PASSES)
+        __nanosleep(1500);
+}
+
+WORKER_FUNCTION void bulk_idle(uint32_t, uint32_t passes)
+{
+    if (passes >= BULK_HOT_PASSES)
+        __nanosleep(200);
+}
+
+#else
+
+#include "kernels/host.h"
+
+#define TEAM_WIDTH 1u
+#define EXPRESS_HOT_PASSES HOST_EXPRESS_YIELDS
+#define EXPRESS_REST_PASSES 4u
+#define EXPRESS_MAX_GUESS 0u
+#define BULK_HOT_PASSES HOST_BULK_YIELDS
+#define BULK_PROGRESS_TILES 4u
+
+#define count_bits(bits) __builtin_popcountll(bits)
+#define lowest_bit(bits) __builtin_ctzll(bits)
+#define team_thread() 0u
+#define team_sync() __asm__ volatile("" ::: "memory")
+
+WORKER_FUNCTION bool team_any(bool mine)
+{
+    team_sync();
+    return mine;
+}
+
+WORKER_FUNCTION void team_lower(int32_t *at, int32_t value)
+{
+    if (value < *at)
+        *at = value;
+}
+
+#endif
+
+#define TEAM_LEADER (team_thread() == 0)
+
+#endif

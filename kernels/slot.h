@@ -1,0 +1,183 @@
+/* The life of a slot: opening its steps, ending its rounds and reporting its runs. A team does this on its
+ * own copy of the slot's position and call, and only while no other team holds a tile of the slot. */
+#ifndef KERNELS_SLOT_H
+#define KERNELS_SLOT_H
+
+#include "kernels/team.h"
+
+#define SLOT_CLEAR_TILE_BYTES (256u << 10)
+/* Less than this is cleared sooner than a step can open. */
+#define SLOT_CLEAR_AT_ONCE_BYTES (32u << 10)
+
+/* In slot.unfinished: some tile has a verdict. */
+#define SLOT_JUDGED (1ull << 63)
+#define SLOT_VERDICT(outcome) (1ull << (outcome))
+
+WORKER_FUNCTION uint64_t slot_bit(uint32_t index)
+{
+    return 1ull << index % 64;
+}
+
+WORKER_FUNCTION unsigned char *slot_area(const struct team *team)
+{
+    return (unsigned char *)team_pointer(team->call.area);
+}
+
+/* The leader's. False at the end of the round. */
+WORKER_FUNCTION bool position_next_step(struct position *at, const struct call *call)
+{
+    const struct call_step *steps = call_steps(call);
+    if (at->step != STEP_CLEAR && at->step < call->step_count && ++at->repeat < steps[at->step].repeats)
+        return true;
+    at->repeat = 0;
+    do
+        at->step++;
+    while (at->step < call->step_count && !steps[at->step].repeats);
+    at->tiles = at->step < call->step_count ? steps[at->step].tiles : 1;
+    return at->step < call->step_count;
+}
+
+/* The leader's. A round with no work is one empty tile, so that it ends like any other. */
+WORKER_FUNCTION void position_start_round(struct position *at, const struct call *call)
+{
+    at->step = STEP_CLEAR;
+    position_next_step(at, call);
+}
+
+/* The leader's: offers the tiles of the step at the team's position. */
+WORKER_FUNCTION void slot_open(const struct team *team, uint32_t index)
+{
+    struct slot *slot = &worker_setup.state->slots[index];
+    slot->position = team->position;
+    store_relaxed(&slot->unfinished, team->position.tiles);
+    fence_device();
+    store_relaxed(&slot->unclaimed, team->position.tiles);
+    xor_relaxed(&worker_setup.state->open[index / 64], slot_bit(index));
+    bulk_wake(team->position.tiles);
+}
+
+/* Gives a slot the team's call. */
+WORKER_FUNCTION void slot_assign(const struct team *team, uint32_t index)
+{
+    team_copy(&worker_setup.state->slots[index].call, &team->call, team->call.size_bytes);
+    for (uint32_t rank = team_thread(); rank < PRIORITIES; rank += TEAM_WIDTH) {
+        uint64_t *members = &worker_setup.state->ranks[rank][index / 64];
+        if (rank == team->call.priority)
+            or_relaxed(members, slot_bit(index));
+        else
+            and_relaxed(members, ~slot_bit(index));
+    }
+}
+
+/* Starts a run of the call that the slot was given, whose inputs are in its area. */
+WORKER_FUNCTION void slot_start(struct team *team, uint32_t index, uint64_t round, uint64_t limit)
+{
+    uint64_t clear_bytes = team->call.clear_bytes;
+    if (clear_bytes <= SLOT_CLEAR_AT_ONCE_BYTES)
+        team_clear(slot_area(team) + team->call.clear_offset, (uint32_t)clear_bytes);
+    team_sync();
+    if (TEAM_LEADER) {
+        struct position *at = &team->position;
+        at->round = round;
+        at->limit = limit;
+        at->tiles_before = 0;
+        at->verdict = 0;
+        position_start_round(at, &team->call);
+        if (clear_bytes > SLOT_CLEAR_AT_ONCE_BYTES) {
+            at->step = STEP_CLEAR;
+            at->tiles = (clear_bytes + SLOT_CLEAR_TILE_BYTES - 1) / SLOT_CLEAR_TILE_BYTES;
+        }
+        store_relaxed(&worker_setup.state->slots[index].verdict, 0);
+        slot_open(team, index);
+    }
+}
+
+WORKER_FUNCTION enum outcome slot_outcome(uint32_t verdict)
+{
+    return verdict & SLOT_VERDICT(OUTCOME_FAILED)      ? OUTCOME_FAILED
+           : verdict & SLOT_VERDICT(OUTCOME_CANCELLED) ? OUTCOME_CANCELLED
+           : verdict & SLOT_VERDICT(OUTCOME_FINISHED)  ? OUTCOME_FINISHED
+                                                       : OUTCOME_HALTED;
+}
+
+/* Shows the host a finished round of a run that may go on, and takes the host's latest limit. */
+WORKER_FUNCTION void slot_publish_round(struct team *team, uint32_t index)
+{
+    struct board *board = &worker_setup.mapped->boards[index];
+    struct word *to = (struct word *)worker_setup.mapped->trays[index].outputs[team->position.round % 2];
+    const struct word *from = (const struct word *)(slot_area(team) + team->call.output_offset);
+    for (uint32_t i = team_thread(); i < team->call.output_bytes / 16; i += TEAM_WIDTH)
+        store_word(to + i, from[i]);
+    team_sync();
+    if (TEAM_LEADER) {
+        if (team->call.output_bytes)
+            fence_system();
+        team->position.limit = store_then_load(&board->round, team->position.round, &board->limit);
+    }
+    team_sync();
+}
+
+/* Ends the run: answers the lane's client, or reports to the host. */
+WORKER_FUNCTION void slot_report(struct team *team, uint32_t index)
+{
+    const struct position *at = &team->position;
+    struct slot *slot = &worker_setup.state->slots[index];
+    struct board *board = &worker_setup.mapped->boards[index];
+    enum outcome outcome = slot_outcome(at->verdict);
+    bool failed = outcome == OUTCOME_FAILED, cancelled = outcome == OUTCOME_CANCELLED;
+    const void *payload = failed ? (const void *)slot->message : slot_area(team) + team->call.output_offset;
+    uint32_t bytes = failed ? OP_MESSAGE_BYTES : cancelled ? 0 : team->call.output_bytes;
+    if (index < WORKER_JOB_SLOTS) {
+        /* The host may reuse the area at once, so no write to it may still be on its way. */
+        if (TEAM_LEADER && !team->call.publishes)
+            fence_device();
+        team_send((struct word *)worker_setup.mapped->trays[index].report, worker_setup.tagged,
+                  word_make(outcome, (uint32_t)at->round, (uint32_t)(at->round >> 32), at->serial), payload,
+                  bytes, team->call.publishes);
+    } else {
+        if (!cancelled) {
+            if (TEAM_LEADER)
+                store_relaxed(&board->round, at->calls);
+            team_send((struct word *)team_pointer(at->reply), team->call.tagged,
+                      word_make(failed ? LANE_CALL_FAILED : LANE_CALL_DONE, bytes, 0, (uint32_t)at->calls),
+                      payload, bytes, team->call.publishes);
+        }
+        team_sync();
+        if (TEAM_LEADER) {
+            fence_system();
+            store_relaxed(&slot->settled, at->calls);
+            store_relaxed(&board->settled, at->calls);
+        }
+    }
+    if (TEAM_LEADER)
+        loop_wake();
+}
+
+/* After a step's last tile: moves the team's position to the next step. False if the run has ended instead.
+ */
+WORKER_FUNCTION bool slot_advance(struct team *team, uint32_t index)
+{
+    struct position *at = &team->position;
+    bool goes_on = false;
+    if (TEAM_LEADER && slot_outcome(at->verdict) <= OUTCOME_FINISHED) {
+        if (at->step != STEP_CLEAR)
+            at->tiles_before += at->tiles;
+        goes_on = position_next_step(at, &team->call);
+        if (!goes_on)
+            at->round++;
+    }
+    if (team_any(goes_on))
+        return true;
+    if (!at->verdict && at->round < at->limit)
+        slot_publish_round(team, index);
+    if (at->verdict || at->round >= at->limit) {
+        slot_report(team, index);
+        return false;
+    }
+    if (TEAM_LEADER)
+        position_start_round(at, &team->call);
+    team_sync();
+    return true;
+}
+
+#endif

@@ -1,0 +1,159 @@
+/* What every team does: move memory, use ports, and run one tile of an op. Unless a function says that it is
+ * the leader's, all the team's threads call it together. */
+#ifndef KERNELS_TEAM_H
+#define KERNELS_TEAM_H
+
+#include "kernels/platform.h"
+
+typedef uint32_t __attribute__((may_alias)) any32;
+
+#define PORT_FENCED_WORD (PORT_FENCED_OFFSET / PORT_WORD_BYTES)
+
+WORKER_FUNCTION void *team_pointer(uint64_t address)
+{
+    return (
+        void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): calls carry addresses as numbers */
+}
+
+WORKER_FUNCTION void team_copy(void *to, const void *from, uint32_t bytes)
+{
+    for (uint32_t i = team_thread(); i < bytes / 16; i += TEAM_WIDTH)
+        ((struct word *)to)[i] = ((const struct word *)from)[i];
+}
+
+WORKER_FUNCTION void team_clear(void *to, uint32_t bytes)
+{
+    const struct word zero = {0, 0};
+    for (uint32_t i = team_thread(); i < bytes / 16; i += TEAM_WIDTH)
+        ((struct word *)to)[i] = zero;
+}
+
+WORKER_FUNCTION uint32_t word_tag(struct word word)
+{
+    return (uint32_t)(word.high >> 32);
+}
+
+WORKER_FUNCTION struct word word_make(uint32_t first, uint32_t second, uint32_t third, uint32_t tag)
+{
+    struct word word = {(uint64_t)second << 32 | first, (uint64_t)tag << 32 | third};
+    return word;
+}
+
+/* One thread's: puts a tagged piece where it belongs in a payload of `bytes`. */
+WORKER_FUNCTION void piece_deposit(void *payload, uint32_t bytes, uint32_t piece, struct word word)
+{
+    any32 *to = (any32 *)payload;
+    uint32_t at = 3 * piece, end = bytes / 4;
+    if (at < end)
+        to[at] = (uint32_t)word.low;
+    if (at + 1 < end)
+        to[at + 1] = (uint32_t)(word.low >> 32);
+    if (at + 2 < end)
+        to[at + 2] = (uint32_t)word.high;
+}
+
+/* Reads a payload whose head word has been acquired, and ends with a barrier. False if a piece lacks its tag.
+ */
+WORKER_FUNCTION bool team_receive(const struct word *port, bool tagged, uint32_t tag, void *payload,
+                                  uint32_t bytes)
+{
+    bool missing = false;
+    if (tagged) {
+        for (uint32_t i = team_thread(); i < PORT_PIECES(bytes) && !missing; i += TEAM_WIDTH) {
+            struct word word = load_word(port + 1 + i);
+            missing = word_tag(word) != tag;
+            piece_deposit(payload, bytes, i, word);
+        }
+    } else {
+        for (uint32_t i = team_thread(); i < bytes / 16; i += TEAM_WIDTH)
+            ((struct word *)payload)[i] = load_word(port + PORT_FENCED_WORD + i);
+    }
+    return !team_any(missing);
+}
+
+/* Writes a message. With `publishes`, whoever sees it also sees what the team wrote before its last barrier.
+ */
+WORKER_FUNCTION void team_send(struct word *port, bool tagged, struct word head, const void *payload,
+                               uint32_t bytes, bool publishes)
+{
+    if (tagged) {
+        /* Thread i writes word i, so that each warp fills whole lines. */
+        const any32 *from = (const any32 *)payload;
+        uint32_t end = bytes / 4;
+        for (uint32_t i = team_thread(); i <= PORT_PIECES(bytes); i += TEAM_WIDTH) {
+            uint32_t at = 3 * i - 3;
+            if (i)
+                store_word(port + i, word_make(from[at], at + 1 < end ? from[at + 1] : 0,
+                                               at + 2 < end ? from[at + 2] : 0, word_tag(head)));
+        }
+    } else {
+        for (uint32_t i = team_thread(); i < bytes / 16; i += TEAM_WIDTH)
+            store_word(port + PORT_FENCED_WORD + i, ((const struct word *)payload)[i]);
+        team_sync();
+    }
+    if (TEAM_LEADER) {
+        if (publishes || !tagged)
+            fence_system();
+        store_word(port, head);
+    }
+}
+
+WORKER_FUNCTION const struct call_step *call_steps(const struct call *call)
+{
+    return (const struct call_step *)(call->words + call->value_count);
+}
+
+/* The leader's: tells the host which op to blame if the card faults. Only a change crosses the bus. */
+WORKER_FUNCTION void team_mark(struct team *team, uint32_t mark)
+{
+    if (team->mark != mark) {
+        team->mark = mark;
+        store_relaxed(&worker_setup.mapped->marks[team->number], mark);
+    }
+}
+
+/* Runs a tile of the team's call, between two barriers. The verdict is left in team->tile. */
+WORKER_FUNCTION void team_run_tile(struct team *team, uint32_t step, uint64_t repeat, uint64_t round,
+                                   uint64_t index)
+{
+    if (team->owner != team->call.owner) {
+        team_clear(team->tile.shared, OP_TEAM_BYTES);
+        team_sync();
+    }
+    if (TEAM_LEADER) {
+        const struct call_step *shape = &call_steps(&team->call)[step];
+        uint64_t begin = index * shape->grain, left = shape->items - begin;
+        team->tile.begin = (long long)begin;
+        team->tile.end = (long long)(begin + (left < shape->grain ? left : shape->grain));
+        team->tile.index = (long long)index;
+        team->tile.repeat = (long long)repeat;
+        team->tile.round = (long long)round;
+        team->tile.step = step;
+        team->tile.verdict = OP_VERDICT_NONE;
+        team_mark(team, team->call.op + 1u);
+        store_relaxed(&worker_setup.state->beats[team->number], ++team->beat);
+    }
+    team_sync();
+    worker_setup.entries[team->call.op](team->call.words, &team->tile);
+    team_sync();
+    if (TEAM_LEADER) {
+        team->owner = team->call.owner;
+        store_relaxed(&worker_setup.state->beats[team->number], ++team->beat);
+    }
+}
+
+/* Pads an op's message with NULs, so that nothing of an earlier one travels with it. Ends with a barrier. */
+WORKER_FUNCTION void team_pad_message(struct team *team)
+{
+    if (TEAM_LEADER) {
+        bool ended = false;
+        for (int i = 0; i < OP_MESSAGE_BYTES; i++) {
+            ended |= i == OP_MESSAGE_BYTES - 1 || !team->tile.message[i];
+            if (ended)
+                team->tile.message[i] = 0;
+        }
+    }
+    team_sync();
+}
+
+#endif
