@@ -1,0 +1,37 @@
+/* An array from a user's file: .npy, text or raw. The whole file is checked before any element is handed out,
+ * so a bad one changes nothing, and memory is bounded whatever its size. Main thread. */
+#ifndef CLIENT_CLI_FILE_INPUT_H
+#define CLIENT_CLI_FILE_INPUT_H
+
+#include "client/cli/file/table.h"
+#include "proto/npy.h"
+
+#define INPUT_ANY_DTYPE ((1u << DTYPES) - 1)
+
+struct input_options {
+    unsigned dtypes; /* bit (1 << dtype) for each that will do */
+    bool raw;
+    const struct shape *shape;  /* to give the elements, or NULL */
+    struct table_options table; /* its dtype is set only if the user chose one */
+};
+
+struct input {
+    enum dtype dtype;
+    struct shape shape;
+    uint64_t count, next;
+    struct table_notes notes;
+    struct spool file;
+    struct npy_header stored; /* how the elements lie in `file` */
+};
+
+/* The dtype that numbers of type `own` take: the user's choice, their own, or the nearest that will do. */
+enum dtype input_dtype(const struct input_options *options, enum dtype own);
+
+/* Takes over `file`. Call input_close even if it fails. Errors read well after "FILE: ". */
+int input_open(struct input *input, struct spool file, const struct input_options *options,
+               struct error *error);
+/* Gives the next elements in row-major order. */
+int input_read(struct input *input, void *elements, size_t length_bytes, struct error *error);
+void input_close(struct input *input);
+
+#endif

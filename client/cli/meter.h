@@ -1,0 +1,19 @@
+/* Says on standard error what a slow command is doing: on a terminal, a line that is redrawn and then erased;
+ * elsewhere, one line on what it waits for. Main thread; the drawing has a thread and a connection of its
+ * own. */
+#ifndef CLIENT_CLI_METER_H
+#define CLIENT_CLI_METER_H
+
+#include "client/lib/gpucomm.h"
+
+/* Each start replaces the meter that is running. Strings must last until it stops. */
+void meter_start_file(const char *path, uint64_t total_bytes);
+void meter_start_transfer(const char *verb, const char *buffer, uint64_t total_bytes);
+void meter_start_call(const char *method, const gpucomm_value *params);
+void meter_stop(void);
+
+/* Both may be called with no meter running. */
+void meter_set(uint64_t done_bytes);
+void meter_add(uint64_t bytes);
+
+#endif

@@ -1,0 +1,291 @@
+/* Parses, checks and describes options. Main thread. */
+#include "client/cli/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/file/numeral.h"
+
+#define FIRST_CODE 256 /* getopt's code for the first option: above every letter */
+
+enum kind { FLAG, TEXT, COUNT, POSITIVE, DURATION, DTYPE, SHAPE, CHOICE, SEPARATOR, NUMBER };
+
+static const struct spec {
+    const char *name;
+    char letter;
+    enum kind kind;
+    const char *value, *help; /* a CHOICE's value lists its words */
+} specs[OPTION_IDS] = {
+    [OPTION_ROUNDS] = {"rounds", 0, POSITIVE, "N", "repeat the op N times"},
+    [OPTION_ENDLESS] = {"endless", 0, FLAG, NULL, "repeat it until the job is stopped"},
+    [OPTION_GATED] = {"gated", 0, FLAG, NULL, "start round R only once data_ready is R or more"},
+    [OPTION_PRIORITY] = {"priority", 0, CHOICE, "high|normal|low", "among the jobs that share the card"},
+    [OPTION_ROUND] = {"round", 0, POSITIVE, "N", "wait only until round N has finished"},
+    [OPTION_FOLLOW] = {"follow", 'f', FLAG, NULL, "keep showing it until the job ends"},
+    [OPTION_DTYPE] = {"dtype", 0, DTYPE, "DTYPE", "u8, i32, u32, i64, u64, f16, f32 or f64"},
+    [OPTION_SHAPE] = {"shape", 0, SHAPE, "SHAPE", "the dimensions, such as 100 or 3,4"},
+    [OPTION_KEEP] = {"keep", 0, FLAG, NULL, "save the buffer on `save` and on a clean stop"},
+    [OPTION_SHARED] = {"shared", 0, FLAG, NULL, "let other users read it as OWNER/NAME"},
+    [OPTION_LIVE] = {"live", 0, FLAG, NULL, "between two rounds of its jobs, not after them"},
+    [OPTION_OFFSET] = {"offset", 0, COUNT, "N", "start at element N of the buffer"},
+    [OPTION_COUNT] = {"count", 0, COUNT, "N", "take N elements"},
+    [OPTION_OUTPUT] = {"output", 'o', TEXT, "FILE", "write to FILE, in the format of its suffix"},
+    [OPTION_FORMAT] = {"format", 0, CHOICE, "text|csv|tsv|npy|raw", "whatever the suffix"},
+    [OPTION_PLOT] = {"plot", 0, FLAG, NULL, "draw it in the terminal"},
+    [OPTION_RAW] = {"raw", 0, FLAG, NULL, "the file is bare little-endian elements"},
+    [OPTION_HEADER] = {"header", 0, FLAG, NULL, "a table's first row is a header"},
+    [OPTION_NO_HEADER] = {"no-header", 0, FLAG, NULL, "its first row is numbers"},
+    [OPTION_INDEX] = {"index", 0, FLAG, NULL, "its first column is an index: leave it out"},
+    [OPTION_NO_INDEX] = {"no-index", 0, FLAG, NULL, "its first column is numbers"},
+    [OPTION_SEPARATOR] = {"separator", 0, SEPARATOR, "CHAR", "what parts its cells: a mark, tab or space"},
+    [OPTION_DECIMAL_COMMA] = {"decimal-comma", 0, FLAG, NULL, "1,5 is one and a half"},
+    [OPTION_EMPTY] = {"empty", 0, NUMBER, "NUMBER", "the value of empty and NA cells, such as nan"},
+    [OPTION_SKIP] = {"skip", 0, COUNT, "N", "pass over its first N lines"},
+    [OPTION_NAME] = {"name", 0, TEXT, "NAME", "the op's name; by default, the file's"},
+    [OPTION_PUBLIC] = {"public", 0, FLAG, NULL, "vouch that it is safe, so that all users may call it"},
+    [OPTION_INTERVAL] = {"interval", 0, DURATION, "TIME", "between two updates"},
+    [OPTION_ONCE] = {"once", 0, FLAG, NULL, "print one update and exit"},
+    [OPTION_JSON] = {"json", 0, FLAG, NULL, "print the result as JSON"},
+    [OPTION_TIMEOUT] = {"timeout", 0, DURATION, "TIME", "give up after this long: 500ms, 10s, 2m, 1h"},
+    [OPTION_SOCKET] = {"socket", 0, TEXT, "PATH", "the daemon's socket; by default, $GPUCOMM_SOCKET"},
+    [OPTION_HELP] = {"help", 'h', FLAG, NULL, "describe the verb"},
+    [OPTION_VERSION] = {"version", 0, FLAG, NULL, "print the version"},
+};
+
+static const enum option_id contradictions[][2] = {
+    {OPTION_ROUNDS, OPTION_ENDLESS}, {OPTION_HEADER, OPTION_NO_HEADER}, {OPTION_INDEX, OPTION_NO_INDEX},
+    {OPTION_PLOT, OPTION_JSON},      {OPTION_PLOT, OPTION_OUTPUT},      {OPTION_PLOT, OPTION_FORMAT},
+    {OPTION_OFFSET, OPTION_SHAPE},   {OPTION_FOLLOW, OPTION_OUTPUT},
+};
+
+static const char *texts[OPTION_IDS], *outputs[OPTIONS_MAX_OUTPUTS + 1];
+static uint64_t numbers[OPTION_IDS];
+static struct shape given_shape;
+
+static bool take_count(const char **text, uint64_t *count)
+{
+    char *end;
+    if (!isdigit((unsigned char)**text))
+        return false;
+    errno = 0;
+    *count = strtoull(*text, &end, 10);
+    *text = end;
+    return !errno && *count <= INT64_MAX;
+}
+
+bool options_parse_count(const char *text, uint64_t *count)
+{
+    return take_count(&text, count) && !*text;
+}
+
+bool options_parse_shape(const char *text, struct shape *shape)
+{
+    uint64_t count;
+    const char *closing = *text == '[' ? "]" : *text == '(' ? ")" : "";
+    text += strlen(closing);
+    for (shape->rank = 0; *text && strcmp(text, closing) != 0; text += strspn(text, " ")) {
+        if (shape->rank == WIRE_MAX_RANK || !take_count(&text, &shape->dims[shape->rank++]))
+            return false;
+        text += *text == ',' || *text == 'x';
+    }
+    return strcmp(text, closing) == 0 && (shape->rank || *closing) && shape_count(shape, &count);
+}
+
+static bool parse_duration(const char *text, uint64_t *duration_ms)
+{
+    static const struct {
+        const char *name;
+        double ms;
+    } units[] = {{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"h", 3600e3}};
+    char *end;
+    double amount = strtod(text, &end);
+    for (size_t i = 0; i < sizeof units / sizeof units[0]; i++) {
+        if (end != text && strcmp(end, units[i].name) == 0 && amount >= 0 &&
+            amount * units[i].ms <= 24 * 86400e3) {
+            *duration_ms = (uint64_t)ceil(amount * units[i].ms);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool parse_choice(const char *text, const char *words, uint64_t *place)
+{
+    for (*place = 0; *words; ++*place) {
+        size_t length = strcspn(words, "|");
+        if (strlen(text) == length && strncmp(text, words, length) == 0)
+            return true;
+        words += length + (words[length] == '|');
+    }
+    return false;
+}
+
+/* Returns what the value should have been, or NULL if it is sound. */
+static const char *parse_value(const struct spec *spec, const char *text, uint64_t *number)
+{
+    enum dtype dtype;
+    struct number any;
+    switch (spec->kind) {
+    case FLAG:
+        return NULL;
+    case TEXT:
+        return *text ? NULL : "a value";
+    case COUNT:
+        return options_parse_count(text, number) ? NULL : "a whole number";
+    case POSITIVE:
+        return options_parse_count(text, number) && *number ? NULL : "a whole number from 1";
+    case DURATION:
+        return parse_duration(text, number) ? NULL : "a time of up to 24 days, such as 500ms, 10s, 2m or 1h";
+    case DTYPE:
+        if (!dtype_parse(text, strlen(text), &dtype))
+            return spec->help;
+        *number = dtype;
+        return NULL;
+    case SHAPE:
+        return options_parse_shape(text, &given_shape) ? NULL : "up to 8 dimensions, such as 100 or 3,4";
+    case CHOICE:
+        return parse_choice(text, spec->value, number) ? NULL : spec->value;
+    case SEPARATOR:
+        text = strcmp(text, "tab") == 0 || strcmp(text, "\\t") == 0 ? "\t"
+               : strcmp(text, "space") == 0                         ? " "
+                                                                    : text;
+        *number = (unsigned char)*text;
+        return strlen(text) == 1 && strchr(",;:|/~^ \t", *text) ? NULL : "one of , ; : | / ~ ^ tab space";
+    case NUMBER:
+        return numeral_parse(text, &any) == NUMERAL_OK ? NULL : "a number or nan";
+    }
+    return NULL;
+}
+
+static enum cli_status take_option(enum option_id id, const char *text)
+{
+    const char *expected = parse_value(&specs[id], text, &numbers[id]);
+    if (expected)
+        return cli_fail(CLI_USAGE, "--%s takes %s, not '%s'", specs[id].name, expected, text);
+    texts[id] = text;
+    if (id == OPTION_OUTPUT) {
+        int used = 0;
+        while (outputs[used])
+            used++;
+        if (used == OPTIONS_MAX_OUTPUTS)
+            return cli_fail(CLI_USAGE, "more than %d outputs", OPTIONS_MAX_OUTPUTS);
+        outputs[used] = text;
+    }
+    return CLI_OK;
+}
+
+enum cli_status options_parse(int argc, char **argv)
+{
+    struct option table[OPTION_IDS + 1] = {0};
+    int words = 0;
+    for (int i = 0; i < OPTION_IDS; i++)
+        table[i] = (struct option){specs[i].name, specs[i].kind != FLAG, NULL, FIRST_CODE + i};
+    /* With the leading -, getopt hands over the other words in order and moves none of them. */
+    for (int code; (code = getopt_long(argc, argv, "-:fho:", table, NULL)) != -1;) {
+        if (code == 1) {
+            argv[words++] = optarg;
+            continue;
+        }
+        if (code == ':')
+            return cli_fail(CLI_USAGE, "%s needs a value", argv[optind - 1]);
+        if (code == '?' && optopt && optopt < FIRST_CODE)
+            return cli_fail(CLI_USAGE, "unknown option -%c; see `gpucomm help`", optopt);
+        if (code == '?')
+            return cli_fail(CLI_USAGE, "unknown option %s; see `gpucomm help`", argv[optind - 1]);
+        int id = 0;
+        while (code != FIRST_CODE + id && code != specs[id].letter)
+            id++;
+        if (take_option((enum option_id)id, specs[id].kind == FLAG ? "" : optarg))
+            return CLI_USAGE;
+    }
+    while (optind < argc)
+        argv[words++] = argv[optind++];
+    argv[words] = NULL;
+    return CLI_OK;
+}
+
+enum cli_status options_check(const char *verb, uint64_t allowed)
+{
+    for (int i = 0; i < OPTION_IDS; i++) {
+        if (texts[i] && !(allowed >> i & 1))
+            return cli_fail(CLI_USAGE, "%s has no option --%s; see `gpucomm help %s`", verb, specs[i].name,
+                            verb);
+    }
+    for (size_t i = 0; i < sizeof contradictions / sizeof contradictions[0]; i++) {
+        const enum option_id *pair = contradictions[i];
+        if (texts[pair[0]] && texts[pair[1]])
+            return cli_fail(CLI_USAGE, "give --%s or --%s, not both", specs[pair[0]].name,
+                            specs[pair[1]].name);
+    }
+    return CLI_OK;
+}
+
+void options_describe(uint64_t which)
+{
+    for (int i = 0; i < OPTION_IDS; i++) {
+        const struct spec *spec = &specs[i];
+        char letter[] = {'-', spec->letter, ',', ' ', '\0'}, usage[64];
+        snprintf(usage, sizeof usage, "%s--%s %s", spec->letter ? letter : "", spec->name,
+                 spec->value ? spec->value : "");
+        if (which >> i & 1)
+            printf("  %-22s  %s\n", usage, spec->help);
+    }
+}
+
+bool option_given(enum option_id id)
+{
+    return texts[id] != NULL;
+}
+
+const char *option_text(enum option_id id)
+{
+    return texts[id];
+}
+
+uint64_t option_number(enum option_id id, uint64_t fallback)
+{
+    return texts[id] ? numbers[id] : fallback;
+}
+
+const char *option_output(int index)
+{
+    return outputs[index];
+}
+
+gpucomm_value option_value(const char *key, enum option_id id)
+{
+    if (!texts[id])
+        return gpucomm_nil(key);
+    if (specs[id].kind == FLAG)
+        return gpucomm_bool(key, true);
+    return specs[id].kind == TEXT || specs[id].kind == CHOICE ? gpucomm_text(key, texts[id])
+                                                              : gpucomm_uint(key, numbers[id]);
+}
+
+static enum table_choice choice(enum option_id yes, enum option_id no)
+{
+    return texts[yes] ? TABLE_YES : texts[no] ? TABLE_NO : TABLE_DETECT;
+}
+
+struct input_options options_for_input(unsigned dtypes)
+{
+    return (struct input_options){
+        .dtypes = dtypes,
+        .raw = option_given(OPTION_RAW),
+        .shape = option_given(OPTION_SHAPE) ? &given_shape : NULL,
+        .table = {.separator = (int)numbers[OPTION_SEPARATOR],
+                  .decimal_comma = option_given(OPTION_DECIMAL_COMMA),
+                  .header = choice(OPTION_HEADER, OPTION_NO_HEADER),
+                  .index = choice(OPTION_INDEX, OPTION_NO_INDEX),
+                  .skip_lines = numbers[OPTION_SKIP],
+                  .empty = texts[OPTION_EMPTY],
+                  .dtype = (enum dtype)numbers[OPTION_DTYPE],
+                  .dtype_chosen = option_given(OPTION_DTYPE)},
+    };
+}

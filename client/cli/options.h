@@ -1,0 +1,78 @@
+/* The command line's options: one table parses, checks and describes them. Main thread. */
+#ifndef CLIENT_CLI_OPTIONS_H
+#define CLIENT_CLI_OPTIONS_H
+
+#include "client/cli/cli.h"
+#include "client/cli/file/input.h"
+
+/* In the order that help lists them. */
+enum option_id {
+    OPTION_ROUNDS,
+    OPTION_ENDLESS,
+    OPTION_GATED,
+    OPTION_PRIORITY,
+    OPTION_ROUND,
+    OPTION_FOLLOW,
+    OPTION_DTYPE,
+    OPTION_SHAPE,
+    OPTION_KEEP,
+    OPTION_SHARED,
+    OPTION_LIVE,
+    OPTION_OFFSET,
+    OPTION_COUNT,
+    OPTION_OUTPUT,
+    OPTION_FORMAT,
+    OPTION_PLOT,
+    OPTION_RAW,
+    OPTION_HEADER,
+    OPTION_NO_HEADER,
+    OPTION_INDEX,
+    OPTION_NO_INDEX,
+    OPTION_SEPARATOR,
+    OPTION_DECIMAL_COMMA,
+    OPTION_EMPTY,
+    OPTION_SKIP,
+    OPTION_NAME,
+    OPTION_PUBLIC,
+    OPTION_INTERVAL,
+    OPTION_ONCE,
+    OPTION_JSON,
+    OPTION_TIMEOUT,
+    OPTION_SOCKET,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_IDS
+};
+
+#define OPTIONS_MAX_OUTPUTS 32
+
+#define OPTION(name) (UINT64_C(1) << OPTION_##name)
+#define OPTIONS_COMMON (OPTION(JSON) | OPTION(TIMEOUT) | OPTION(SOCKET) | OPTION(HELP) | OPTION(VERSION))
+#define OPTIONS_READING                                                                                      \
+    (OPTION(DTYPE) | OPTION(RAW) | OPTION(HEADER) | OPTION(NO_HEADER) | OPTION(INDEX) | OPTION(NO_INDEX) |   \
+     OPTION(SEPARATOR) | OPTION(DECIMAL_COMMA) | OPTION(EMPTY) | OPTION(SKIP))
+#define OPTIONS_WRITING (OPTION(OUTPUT) | OPTION(FORMAT) | OPTION(PLOT))
+
+/* Leaves the other words at the start of `argv`, with NULL after them. */
+enum cli_status options_parse(int argc, char **argv);
+/* Refuses options outside `allowed`, and pairs that contradict each other. */
+enum cli_status options_check(const char *verb, uint64_t allowed);
+void options_describe(uint64_t which);
+
+bool option_given(enum option_id id);
+const char *option_text(enum option_id id); /* NULL if absent */
+/* A count, milliseconds, an enum dtype, a character, or the place of a word among the option's choices. */
+uint64_t option_number(enum option_id id, uint64_t fallback);
+/* Each --output in turn, then NULL. */
+const char *option_output(int index);
+/* As a request's key: nil if absent. */
+gpucomm_value option_value(const char *key, enum option_id id);
+
+/* How to read a file, from OPTIONS_READING and --shape. */
+struct input_options options_for_input(unsigned dtypes);
+
+bool options_parse_count(const char *text, uint64_t *count);
+/* "3,4", "3x4" or "[3, 4]". */
+bool options_parse_shape(const char *text, struct shape *shape);
+
+#endif

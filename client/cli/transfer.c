@@ -1,0 +1,73 @@
+/* Moves a file into a buffer. Main thread. */
+#include "client/cli/transfer.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/meter.h"
+#include "client/cli/options.h"
+
+struct source {
+    struct input *input;
+    struct error error;
+};
+
+static const char *input_name(const char *path)
+{
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
+enum cli_status transfer_fail_reading(const char *path, const struct error *error)
+{
+    return cli_fail(CLI_USAGE, "%s: %s", input_name(path), error->text);
+}
+
+enum cli_status transfer_fail_writing(const char *path, const struct error *error)
+{
+    return cli_fail(CLI_USAGE, "%s: %s", !path || strcmp(path, "-") == 0 ? "standard output" : path,
+                    error->text);
+}
+
+enum cli_status transfer_open(struct input *input, const char *path, unsigned dtypes)
+{
+    struct input_options options = options_for_input(dtypes);
+    struct spool file;
+    struct error error;
+    if (strcmp(path, "-") == 0 && isatty(STDIN_FILENO))
+        cli_note("type the numbers, and end with Ctrl-D");
+    if (spool_open(&file, path, &error)) {
+        spool_close(&file);
+        return transfer_fail_reading(path, &error);
+    }
+    meter_start_file(input_name(path), file.size_bytes);
+    if (input_open(input, file, &options, &error)) {
+        input_close(input);
+        return transfer_fail_reading(path, &error);
+    }
+    meter_stop();
+    for (int i = 0; i < input->notes.count; i++)
+        cli_note("%s: note: %s", input_name(path), input->notes.text[i]);
+    return CLI_OK;
+}
+
+static int fill_chunk(void *context, void *chunk, size_t bytes)
+{
+    struct source *source = context;
+    meter_add(bytes);
+    return input_read(source->input, chunk, bytes, &source->error);
+}
+
+enum cli_status transfer_send(struct input *input, const char *path, const char *buffer, uint64_t offset,
+                              unsigned flags)
+{
+    gpucomm_span span = {buffer, (gpucomm_dtype)input->dtype, flags, offset, input->count};
+    struct source source = {input, {ERROR_NONE, ""}};
+    gpucomm *client;
+    enum cli_status status = cli_connect(&client);
+    if (status)
+        return status;
+    meter_start_transfer("put", buffer, input->count * dtype_size(input->dtype));
+    int code = gpucomm_write_from(client, &span, fill_chunk, &source);
+    meter_stop();
+    return source.error.code ? transfer_fail_reading(path, &source.error) : cli_check(code);
+}

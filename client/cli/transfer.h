@@ -1,0 +1,18 @@
+/* Moves a user's file into a buffer, with messages and a progress bar. Main thread. */
+#ifndef CLIENT_CLI_TRANSFER_H
+#define CLIENT_CLI_TRANSFER_H
+
+#include "client/cli/cli.h"
+#include "client/cli/file/input.h"
+
+/* Reads and checks the file as the options say. After success, end with input_close. */
+enum cli_status transfer_open(struct input *input, const char *path, unsigned dtypes);
+/* Writes all of it to an existing buffer, from element `offset`. `flags` is GPUCOMM_LIVE or 0. */
+enum cli_status transfer_send(struct input *input, const char *path, const char *buffer, uint64_t offset,
+                              unsigned flags);
+
+/* Reports an error of file/ about this path, which may be "-" or NULL. */
+enum cli_status transfer_fail_reading(const char *path, const struct error *error);
+enum cli_status transfer_fail_writing(const char *path, const struct error *error);
+
+#endif

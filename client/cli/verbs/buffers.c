@@ -1,0 +1,84 @@
+/* create, save, rm and buffers. Main thread. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/cli/options.h"
+#include "client/cli/terminal.h"
+#include "client/cli/verbs/verbs.h"
+
+enum cli_status verb_create(char **words)
+{
+    enum dtype dtype = (enum dtype)option_number(OPTION_DTYPE, DTYPE_F32);
+    const char *shape_text = option_text(OPTION_SHAPE);
+    gpucomm_value dims[WIRE_MAX_RANK];
+    struct shape shape;
+    for (char **word = words + 1; *word; word++) {
+        if (!option_given(OPTION_DTYPE) && dtype_parse(*word, strlen(*word), &dtype))
+            continue;
+        if (shape_text || !options_parse_shape(*word, &shape))
+            return cli_fail(CLI_USAGE, "create takes one dtype and one shape, such as `f32 3,4`, not '%s'",
+                            *word);
+        shape_text = *word;
+    }
+    if (!shape_text || !options_parse_shape(shape_text, &shape))
+        return cli_fail(CLI_USAGE, "create needs a shape, such as 100 or 3,4");
+    for (int i = 0; i < shape.rank; i++)
+        dims[i] = gpucomm_uint(NULL, shape.dims[i]);
+    return cli_show("buffer.create",
+                    GPUCOMM_ITEMS(gpucomm_text("name", words[0]), gpucomm_text("dtype", dtype_name(dtype)),
+                                  gpucomm_list("shape", dims, (size_t)shape.rank),
+                                  option_value("keep", OPTION_KEEP), option_value("shared", OPTION_SHARED)),
+                    NULL);
+}
+
+enum cli_status verb_save(char **words)
+{
+    const gpucomm_value *result;
+    enum cli_status status =
+        cli_show("buffer.save",
+                 GPUCOMM_ITEMS(gpucomm_text("name", words[0]), option_value("live", OPTION_LIVE)), &result);
+    if (gpucomm_get(result, "round"))
+        printf("saved after round %" PRId64 "\n", cli_int(result, "round"));
+    return status;
+}
+
+enum cli_status verb_rm(char **words)
+{
+    enum cli_status worst = CLI_OK;
+    for (; *words && worst <= CLI_REFUSED && !cli_signal; words++) {
+        enum cli_status status = cli_show("buffer.delete", GPUCOMM_ITEMS(gpucomm_text("name", *words)), NULL);
+        worst = status ? status : worst;
+    }
+    return worst;
+}
+
+static bool describe_buffer(const gpucomm_value *buffer, struct phrase cells[TERMINAL_MAX_COLUMNS])
+{
+    static const char *const marks[] = {"keep", "unsaved", "rolled_back", "shared", "temp"};
+    char text[SHAPE_TEXT_BYTES];
+    gpucomm_array array = {0};
+    gpucomm_to_array(buffer, &array);
+    struct shape shape = cli_shape(&array);
+    cells[0] = phrase_value(gpucomm_get(buffer, "name"));
+    cells[1] = phrase_value(gpucomm_get(buffer, "dtype"));
+    cells[2] = phrase_format("%s", shape_format(&shape, text));
+    cells[3] = phrase_bytes((double)cli_int(buffer, "bytes"));
+    cells[4] = phrase_value(gpucomm_get(buffer, "owner"));
+    cells[5] = (struct phrase){""};
+    for (size_t i = 0; i < sizeof marks / sizeof marks[0]; i++) {
+        if (cli_int(buffer, marks[i]))
+            phrase_append(&cells[5], "%s%s", *cells[5].text ? " " : "", marks[i]);
+    }
+    return true;
+}
+
+enum cli_status verb_buffers(char **words)
+{
+    static const char *const headings[] = {"NAME", "DTYPE", "SHAPE", "SIZE", "OWNER", "FLAGS", NULL};
+    const gpucomm_value *buffers;
+    (void)words;
+    enum cli_status status = cli_show("buffer.list", NULL, 0, &buffers);
+    if (buffers)
+        terminal_columns(stdout, headings, buffers, describe_buffer);
+    return status;
+}

@@ -1,0 +1,132 @@
+/* get: a buffer into a file, onto standard output or as a plot. Main thread. */
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/json.h"
+#include "client/cli/meter.h"
+#include "client/cli/options.h"
+#include "client/cli/plot.h"
+#include "client/cli/results.h"
+#include "client/cli/terminal.h"
+#include "client/cli/transfer.h"
+#include "client/cli/verbs/verbs.h"
+
+#define FOLLOW_INTERVAL_MS 100
+
+struct reading {
+    gpucomm *client;
+    gpucomm_span span;
+    struct shape shape;
+    const char *path;
+    int64_t round;
+    bool begun;
+    struct output output;
+    struct error error;
+};
+
+static bool is_labelled(const struct reading *reading)
+{
+    return reading->output.format == OUTPUT_JSON && reading->span.flags & GPUCOMM_LIVE;
+}
+
+/* Only once data has come, so that a refusal leaves standard output empty. */
+static int begin(struct reading *reading)
+{
+    if (reading->begun)
+        return 0;
+    reading->begun = true;
+    if (isatty(fileno(reading->output.stream)) && reading->output.format != OUTPUT_PLOT)
+        meter_stop();
+    if (is_labelled(reading))
+        fputs("{\"data\": ", stdout);
+    return output_begin(&reading->output, (enum dtype)reading->span.dtype, &reading->shape, &reading->error);
+}
+
+static int take_chunk(void *context, void *chunk, size_t bytes)
+{
+    struct reading *reading = context;
+    meter_add(bytes);
+    return begin(reading) || output_write(&reading->output, chunk, bytes, &reading->error);
+}
+
+static void end_json(const struct reading *reading)
+{
+    gpucomm_value round = reading->round < 0 ? gpucomm_nil("round") : gpucomm_int("round", reading->round);
+    if (is_labelled(reading))
+        printf(", \"round\": %s}", reading->round < 0 ? "null" : phrase_value(&round).text);
+    if (reading->output.format == OUTPUT_JSON)
+        putchar('\n');
+    else
+        json_print(&(gpucomm_value){.type = GPUCOMM_MAP, .count = 1, .as.items = &round});
+}
+
+/* Replaces the `lines` of the plot before it, if the terminal can. */
+static void draw_frame(const struct reading *reading, int *lines)
+{
+    if (*lines && terminal_is_live(stdout))
+        printf("\033[%dF\033[J", *lines);
+    terminal_put(stdout, reading->span.name);
+    if (reading->round >= 0)
+        printf(", round %" PRId64, reading->round);
+    putchar('\n');
+    *lines = 1 + plot_draw(reading->output.plot);
+    fflush(stdout);
+}
+
+static enum cli_status read_once(struct reading *reading, int *lines)
+{
+    const char *path = reading->path;
+    enum output_format format = option_given(OPTION_JSON) && !path ? OUTPUT_JSON : results_format(path);
+    if (output_open(&reading->output, path, format, &reading->error))
+        return transfer_fail_writing(path, &reading->error);
+    reading->begun = false;
+    reading->round = -1;
+    meter_start_transfer("get", reading->span.name,
+                         reading->span.count * gpucomm_dtype_size(reading->span.dtype));
+    int code = gpucomm_read_into(reading->client, &reading->span, take_chunk, reading, &reading->round);
+    meter_stop();
+    bool whole = code == GPUCOMM_OK && begin(reading) == 0;
+    if (whole && format == OUTPUT_PLOT)
+        draw_frame(reading, lines);
+    if (whole && option_given(OPTION_JSON))
+        end_json(reading);
+    output_close(&reading->output, whole, &reading->error);
+    return reading->error.code ? transfer_fail_writing(path, &reading->error) : cli_check(code);
+}
+
+static enum cli_status choose_span(struct reading *reading, const char *name)
+{
+    gpucomm_array array;
+    enum cli_status status = cli_connect(&reading->client);
+    if (status || (status = cli_check(gpucomm_describe(reading->client, name, &array))))
+        return status;
+    uint64_t total = gpucomm_array_count(&array), offset = option_number(OPTION_OFFSET, 0);
+    uint64_t count = option_number(OPTION_COUNT, offset < total ? total - offset : 0);
+    if (offset > total || count > total - offset)
+        return cli_fail(CLI_REFUSED,
+                        "BAD_ARGUMENT: --offset and --count reach past the %" PRIu64 " elements of %s", total,
+                        name);
+    bool live = option_given(OPTION_LIVE) || option_given(OPTION_FOLLOW);
+    reading->span = (gpucomm_span){name, array.dtype, live ? GPUCOMM_LIVE : 0, offset, count};
+    reading->shape = count == total ? cli_shape(&array) : (struct shape){1, {count}};
+    return CLI_OK;
+}
+
+enum cli_status verb_get(char **words)
+{
+    struct reading reading = {.path = option_text(OPTION_OUTPUT)};
+    int lines = 0;
+    if (option_output(0) && option_output(1))
+        return cli_fail(CLI_USAGE, "get writes one file");
+    if (reading.path && strcmp(reading.path, "-") == 0)
+        reading.path = NULL;
+    enum cli_status status = choose_span(&reading, words[0]);
+    while (!status && !(status = read_once(&reading, &lines))) {
+        fflush(stdout);
+        if (!option_given(OPTION_FOLLOW) || reading.round < 0 ||
+            !cli_sleep((int)option_number(OPTION_INTERVAL, FOLLOW_INTERVAL_MS)))
+            break;
+    }
+    return status;
+}
