@@ -1,0 +1,77 @@
+/* The time and the rate of one client's small calls. One thread. */
+#include <stdlib.h>
+
+#include "bench/client/client.h"
+
+#define PIPELINE_DEPTH 1024
+
+/* Words: the work. */
+void run_calls(const struct command *command)
+{
+    struct work work = work_parse(command, 0);
+    struct caller caller;
+    caller_open(&caller, &work);
+    measure_report("time", caller_time(&caller, command->seconds));
+    caller_close(&caller);
+}
+
+static uint64_t send_scale(const float *input, size_t count)
+{
+    gpucomm_array x = {GPUCOMM_F32, 1, {count}, input};
+    gpucomm_value args[] = {gpucomm_inline("x", &x), gpucomm_float("a", SMALL_FACTOR)};
+    uint64_t id;
+    CHECK(gpucomm_send(client, "run",
+                       GPUCOMM_ITEMS(gpucomm_text("op", "scale"), gpucomm_map("args", args, 2)), &id));
+    return id;
+}
+
+static void pipeline(size_t jobs, size_t count)
+{
+    uint64_t first = send_scale(data_small(0), count);
+    for (size_t sent = 1, received = 0; received < jobs; received++) {
+        for (; sent < jobs && sent - received < PIPELINE_DEPTH; sent++)
+            if (send_scale(data_small(sent), count) != first + sent)
+                measure_fail("request ids do not rise by one");
+        gpucomm_reply reply;
+        CHECK(gpucomm_receive(client, CALL_TIMEOUT_MS, &reply));
+        CHECK(reply.code);
+        const float *y = client_output(gpucomm_get(reply.result, "outputs"), "y", GPUCOMM_F32, count);
+        check_scaled(data_small(reply.id - first), y, count);
+    }
+}
+
+/* Words: jobs in a sample, elements in a job. Reports the time for each job, checks included. */
+void run_pipelined(const struct command *command)
+{
+    size_t jobs = command_number(command, 0), count = command_number(command, 1);
+    for (watch_open(command->seconds); watch_more();) {
+        watch_start();
+        pipeline(jobs, count);
+        watch_stop();
+    }
+    measure_report_each("time", watch_figure(), jobs);
+}
+
+/* Words: idle connections, then the work. The call is timed on a connection that is opened after them. */
+void run_connections(const struct command *command)
+{
+    size_t count = command_number(command, 0);
+    struct work work = work_parse(command, 1);
+    struct caller caller;
+    caller_open(&caller, &work);
+    measure_report("alone", caller_time(&caller, command->seconds));
+
+    gpucomm **idle = measure_allocate(count * sizeof(gpucomm *));
+    for (size_t i = 0; i < count; i++) {
+        CHECK(gpucomm_call(client, "ping", NULL, 0, NULL));
+        idle[i] = client;
+        client = client_open();
+    }
+    measure_report("crowded", caller_time(&caller, command->seconds));
+    caller_close(&caller);
+    gpucomm_close(client);
+    client = idle[0];
+    for (size_t i = 1; i < count; i++)
+        gpucomm_close(idle[i]);
+    free(idle);
+}

@@ -1,0 +1,149 @@
+/* The command loop, the clock and percentiles. One thread. */
+#include "bench/common/measure.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define WATCH_MIN_SAMPLES 3
+#define WATCH_MAX_SAMPLES 200000
+
+static struct {
+    double warm_us, end_us, started_us;
+    bool warm;
+    size_t count;
+    double samples_us[WATCH_MAX_SAMPLES];
+} watch;
+
+void measure_fail(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    /* Exit handlers could wait for a card that has stopped answering. */
+    _exit(1);
+}
+
+void *measure_allocate(size_t bytes)
+{
+    void *memory = aligned_alloc(64, (bytes + 63) / 64 * 64);
+    if (!memory)
+        measure_fail("no memory for %zu bytes", bytes);
+    return memory;
+}
+
+double measure_now_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+}
+
+void measure_sleep(double seconds)
+{
+    usleep((useconds_t)(seconds * 1e6));
+}
+
+void measure_report(const char *name, struct figure figure)
+{
+    printf("%s %.9g %.9g %zu\n", name, figure.p50, figure.p99, figure.samples);
+}
+
+void measure_report_each(const char *name, struct figure figure, size_t count)
+{
+    measure_report(name,
+                   (struct figure){figure.p50 / (double)count, figure.p99 / (double)count, figure.samples});
+}
+
+void measure_report_value(const char *name, double value)
+{
+    measure_report(name, (struct figure){value, value, 1});
+}
+
+void watch_open(double seconds)
+{
+    double now_us = measure_now_us();
+    watch.warm_us = now_us + seconds * 1e5;
+    watch.end_us = now_us + seconds * 1e6;
+    watch.warm = false;
+    watch.count = 0;
+}
+
+bool watch_more(void)
+{
+    return watch.count < WATCH_MIN_SAMPLES ||
+           (watch.count < WATCH_MAX_SAMPLES && measure_now_us() < watch.end_us);
+}
+
+void watch_start(void)
+{
+    watch.started_us = measure_now_us();
+}
+
+void watch_add(double time_us)
+{
+    if (watch.count < WATCH_MAX_SAMPLES)
+        watch.samples_us[watch.count++] = time_us;
+}
+
+void watch_stop(void)
+{
+    double now_us = measure_now_us();
+    if (watch.warm)
+        watch_add(now_us - watch.started_us);
+    watch.warm = now_us >= watch.warm_us;
+}
+
+static int compare_samples(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+struct figure watch_figure(void)
+{
+    qsort(watch.samples_us, watch.count, sizeof(double), compare_samples);
+    return (struct figure){watch.samples_us[watch.count / 2], watch.samples_us[watch.count * 99 / 100],
+                           watch.count};
+}
+
+const char *command_word(const struct command *command, int index)
+{
+    if (index >= command->count)
+        measure_fail("the command needs at least %d words after its seconds", index + 1);
+    return command->words[index];
+}
+
+size_t command_number(const struct command *command, int index)
+{
+    return strtoull(command_word(command, index), NULL, 10);
+}
+
+void command_serve(const struct command_entry *table)
+{
+    char line[2 * PATH_MAX];
+    while (fgets(line, sizeof line, stdin)) {
+        /* Tabs part the words, so that a path may hold spaces. */
+        const char *name = strtok(line, "\t\n"), *seconds = strtok(NULL, "\t\n"), *word;
+        if (!name || !seconds)
+            measure_fail("a command is a name, seconds and words, with tabs between them");
+        struct command command = {.seconds = strtod(seconds, NULL)};
+        while (command.count < COMMAND_MAX_WORDS && (word = strtok(NULL, "\t\n")))
+            command.words[command.count++] = word;
+
+        const struct command_entry *entry = table;
+        while (entry->name && strcmp(entry->name, name) != 0)
+            entry++;
+        if (!entry->name)
+            measure_fail("no command is named %s", name);
+        entry->run(&command);
+        puts("end");
+        fflush(stdout);
+    }
+}

@@ -1,0 +1,1 @@
+"""What bench/run.py and bench/report.py are made of."""

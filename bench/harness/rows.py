@@ -1,0 +1,189 @@
+"""The rows of the table: which figures each compares, and its target."""
+
+import operator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from harness.figures import Figure, Figures, quantity
+from harness.processes import Skipped
+
+COMPARISONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}
+# What became of each measurement that has been tried.
+Results = dict[str, Figures | Exception]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Figures are named `measurement.figure`. The target bounds the ratio, or else our own figure."""
+
+    name: str
+    title: str
+    ours: str
+    baseline: str = ""
+    against: str = ""
+    target: tuple[str, float] | None = None
+    core: str = ""
+    statistic: str = "p50"
+    speedup: bool = False  # the ratio is the baseline's time over ours
+
+    @property
+    def measurements(self) -> set[str]:
+        return {key.split(".")[0] for key in (self.ours, self.baseline, self.core) if key}
+
+
+def with_examples(name: str, title: str, figure: str) -> Row:
+    target = ("≤", 1.05) if figure == "time" else ("≥", 0.95)
+    ours = f"examples-{name}.{figure}"
+    return Row(f"examples-{name}", f"{title}, examples loaded", ours, f"{name}.{figure}", "before", target)
+
+
+LAUNCH = "best launch route"
+URGENT = "high-priority launch"
+LAUNCHES = "back-to-back launches"
+TORCH = "PyTorch"
+TORCH_GRAPH = "PyTorch, CUDA graph"
+READ = "read bandwidth"
+
+# fmt: off
+ROWS = [
+    Row("lane", "lane, 1 KiB scale", "lane.time", "launch.best", LAUNCH, ("≤", 0.45), "core-scale.time"),
+    Row("lane-vs-mapped", "lane, 1 KiB scale", "lane.time", "launch.mapped-flag", "mapped data, polled flag"),
+    Row("lane-fenced", "lane, acquire and release alone", "lane-fenced.time", "launch.best", LAUNCH,
+        ("≤", 0.65)),
+    Row("socket", "socket, 1 KiB scale", "socket.time", "launch.best-copies", "copy, launch, copy, sync",
+        ("≤", 0.8), "core-scale.time"),
+    Row("lane-loaded", "lane beside an endless axpy", "lane-loaded.time", "urgent.best", URGENT, ("≤", 0.33),
+        statistic="p99"),
+    Row("lane-load-kept", "that axpy, beside the lane", "lane-loaded.load-beside", "lane-loaded.load-alone",
+        "alone", ("≥", 0.9)),
+    Row("socket-loaded", "socket beside an endless axpy", "socket-loaded.time", "urgent.best", URGENT,
+        ("≤", 1), statistic="p99"),
+    Row("pipelined", "64-byte jobs on one connection", "pipelined.rate", "launches.rate", LAUNCHES, ("≥", 3)),
+    Row("pipelined-1k", "1 KiB jobs on one connection", "pipelined-1k.rate", "launches.rate", LAUNCHES,
+        core="core-scale.rate"),
+    Row("lanes", "8 processes on lanes", "lanes.time", "launches.rate", LAUNCHES, ("≥", 5),
+        "core-scale.rate"),
+    Row("lanes-fair", "the slowest of those 8", "lanes.slowest", "lanes.fastest", "the fastest", ("≥", 0.8)),
+    Row("python-lane", "Python, lane, 1 KiB scale", "python.lane", "torch-scale.best", TORCH, ("≤", 0.25)),
+    Row("python-lane-vs-graph", "Python, lane, 1 KiB scale", "python.lane", "torch-graph-scale.time",
+        TORCH_GRAPH),
+    Row("python-socket", "Python, socket, 1 KiB scale", "python.socket", "torch-scale.best", TORCH,
+        ("≤", 0.7)),
+    Row("python-socket-vs-graph", "Python, socket, 1 KiB scale", "python.socket", "torch-graph-scale.time",
+        TORCH_GRAPH),
+    Row("shell", "gpucomm run, whole process", "shell.time", "minimal.time", "minimal CUDA program",
+        ("≥", 100), speedup=True),
+
+    Row("axpy", "axpy, 1 GiB", "axpy.bandwidth", "launched-axpy.bandwidth", "tuned launched kernel",
+        ("≥", 0.95), "core-bulk.axpy"),
+    Row("reduce", "reduce, 1 GiB", "reduce.bandwidth", "cub.bandwidth", "CUB", ("≥", 0.9),
+        "core-bulk.reduce"),
+    Row("heat", "heat, 1M cells, 10,000 iterations", "heat.time", "launched-heat.graph",
+        "graph, a kernel an iteration", ("≥", 4), "core-heat.time", speedup=True),
+    Row("heat-vs-fused", "heat, 1M cells, 10,000 iterations", "heat.time", "launched-heat.fused",
+        "graph of fused kernels", speedup=True),
+    Row("upload", "1 GiB up, 64 idle lanes", "region.up", "memcpy.up", "pinned cudaMemcpy", ("≥", 0.9)),
+    Row("download", "1 GiB down, 64 idle lanes", "region.down", "memcpy.down", "pinned cudaMemcpy",
+        ("≥", 0.9)),
+
+    Row("knn-10k", "knn, 10k×128", "knn-10k.time", "torch-10k.best", TORCH, ("≥", 4), "core-10k.time",
+        speedup=True),
+    Row("knn-10k-vs-graph", "knn, 10k×128", "knn-10k.time", "torch-graph-10k.time", TORCH_GRAPH,
+        speedup=True),
+    Row("knn-10k-lane", "knn, 10k×128, by lane", "knn-10k-lane.time", "torch-10k.best", TORCH, speedup=True),
+    Row("knn-100k", "knn, 100k×384", "knn-100k.time", "torch-100k.best", TORCH, ("≥", 2), "core-100k.time",
+        speedup=True),
+    Row("knn-100k-vs-graph", "knn, 100k×384", "knn-100k.time", "torch-graph-100k.time", TORCH_GRAPH,
+        speedup=True),
+    Row("knn-1m", "knn, 1M×384, f32", "knn-1m.bandwidth", "read.bandwidth", READ, ("≥", 0.85),
+        "core-1m.bandwidth"),
+    Row("knn-1m-f16", "knn, 1M×384, f16", "knn-1m-f16.bandwidth", "read.bandwidth", READ, ("≥", 0.85)),
+    Row("knn-crowd", "knn, 100k×384, 8 processes", "knn-crowd.rate", "torch-crowd.eager", "8 of PyTorch",
+        ("≥", 2), "core-100k.rate"),
+    Row("knn-crowd-vs-graph", "knn, 100k×384, 8 processes", "knn-crowd.rate", "torch-crowd.graph",
+        "8 of PyTorch, CUDA graphs"),
+    Row("knn-crowd-lanes", "knn, 100k×384, 8 on lanes", "knn-crowd-lanes.time", "torch-crowd.eager",
+        "8 of PyTorch"),
+    Row("knn-crowd-memory", "device memory for those 8", "knn-crowd.memory", "torch-crowd.memory",
+        "8 of PyTorch"),
+
+    Row("load", "loading a small op", "loading.cold", target=("≤", 3e6), statistic="p99"),
+    Row("load-cached", "loading it from the cache", "loading.cached", target=("≤", 100e3), statistic="p99"),
+    Row("load-stall", "longest stall meanwhile", "loading.stall", target=("≤", 10e3)),
+    Row("user-axpy", "loaded axpy, 1 GiB", "user-axpy.bandwidth", "axpy.bandwidth", "built in", ("≥", 0.95)),
+    Row("user-scale", "loaded scale, 1 GiB", "user-scale.bandwidth", "scale.bandwidth", "built in",
+        ("≥", 0.95)),
+    Row("user-axpy-lane", "loaded axpy, lane", "user-axpy-lane.time", "lane-axpy.time", "built in",
+        ("≤", 1.05)),
+    Row("user-scale-lane", "loaded scale, lane", "user-scale-lane.time", "lane.time", "built in",
+        ("≤", 1.05)),
+    with_examples("lane", "lane", "time"),
+    with_examples("socket", "socket", "time"),
+    with_examples("pipelined", "64-byte jobs", "rate"),
+    with_examples("axpy", "axpy", "bandwidth"),
+    with_examples("reduce", "reduce", "bandwidth"),
+    with_examples("heat", "heat", "time"),
+    with_examples("knn-10k", "knn 10k×128", "time"),
+    with_examples("knn-100k", "knn 100k×384", "time"),
+
+    Row("cancel", "cancel of a job that fills the card", "cancel.time", target=("≤", 200)),
+    Row("cpu-busy", "daemon's CPU, long job", "busy.cpu", target=("<", 5)),
+    Row("cpu-idle", "daemon's CPU, idle", "idle.cpu", target=("<", 0.5)),
+    Row("gpu-idle", "GPU utilisation, idle", "idle.gpu", target=("≤", 0)),
+    Row("neighbour-parked", "another process, worker parked", "neighbour-parked.bandwidth",
+        "neighbour-alone.bandwidth", "alone", ("≥", 0.98)),
+    Row("neighbour-resident", "another process, worker resident", "neighbour-resident.bandwidth",
+        "neighbour-alone.bandwidth", "alone"),
+    Row("connections", "socket, 1,000 idle connections", "connections.crowded", "connections.alone",
+        "none open", ("≤", 1.05)),
+    Row("recovery", "from a fault to the next answer", "recovery.time", target=("≤", 2e6), statistic="p99"),
+]
+# fmt: on
+
+
+def judge(row: Row, results: Results, on_card: bool) -> dict[str, Any]:
+    """The row as it stands in the JSON. Targets are for a GPU, so `holds` is None without one."""
+    figures: dict[str, Figure] = {}
+    failed: dict[str, str] = {}
+    skipped: dict[str, str] = {}
+    for role, key in (("ours", row.ours), ("baseline", row.baseline), ("core", row.core)):
+        if not key:
+            continue
+        measurement, name = key.split(".")
+        result = results[measurement]
+        if isinstance(result, Exception):
+            (skipped if isinstance(result, Skipped) else failed)[role] = str(result)
+        elif name in result:
+            figures[role] = result[name]
+        elif on_card:
+            failed[role] = f"{measurement} gave no figure named {name}"
+        else:
+            skipped[role] = "needs a GPU"
+
+    values = {role: getattr(figure, row.statistic) for role, figure in figures.items()}
+    ratio = None
+    if "ours" in values and values.get("baseline"):
+        ratio = values["baseline"] / values["ours"] if row.speedup else values["ours"] / values["baseline"]
+    target = holds = None
+    if row.target:
+        sign, bound = row.target
+        judged = ratio if row.baseline else values.get("ours")
+        if row.baseline:
+            target = f"{sign} {bound:g}×"
+        elif "ours" in figures:
+            target = f"{sign} {quantity(bound, figures['ours'].unit)}"
+        if on_card and judged is not None:
+            holds = COMPARISONS[sign](judged, bound)
+    return {
+        "name": row.name,
+        "title": row.title,
+        "against": row.against,
+        "statistic": row.statistic,
+        "speedup": row.speedup,
+        **{role: asdict(figures[role]) if role in figures else None for role in ("ours", "baseline", "core")},
+        "ratio": ratio,
+        "target": target,
+        "holds": holds,
+        "failed": failed,
+        "skipped": skipped,
+    }

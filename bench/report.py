@@ -1,0 +1,125 @@
+"""Rewrites the table and the plot of docs/benchmarks.md from the JSON of a run. The plot needs matplotlib."""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from harness import table
+from harness.figures import TIME, quantity
+from harness.session import ROOT
+
+GENERATED = re.compile(
+    r"(<!-- results: written by bench/report.py -->\n).*?(<!-- end of results -->)", re.DOTALL
+)
+PLOT = "benchmarks.svg"
+PLOTTED = ("lane", "socket", "python-lane", "python-socket", "knn-10k", "knn-100k", "heat", "shell")
+# Each series has a shape of its own as well as a colour, and a height of its own so that none hides another.
+SERIES = (
+    ("ours", "gpucommd", "#0072b2", "o", -0.22),
+    ("baseline", "baseline", "#d55e00", "s", 0.0),
+    ("core", "one CPU core", "#666666", "^", 0.22),
+)
+
+
+def caption(run: dict[str, Any]) -> str:
+    host = run["host"]
+    if not run["on_card"]:
+        return table.NOT_A_GPU
+    verdicts = [row["holds"] for row in run["rows"] if row["holds"] is not None]
+    return (
+        f"{run['device']}, driver {host['driver']}; {host['cpu']}, {host['cores']} cores.\n"
+        f"gpucommd {run['version']}, a {run['mode']} run on {run['date']}. "
+        f"{sum(verdicts)} of {len(verdicts)} targets hold."
+    )
+
+
+def markdown(run: dict[str, Any]) -> str:
+    def table_line(*cells: str) -> str:
+        return "| " + " | ".join(cells) + " |"
+
+    lines = [
+        caption(run),
+        "",
+        f"![Median time for one call: gpucommd, its baseline and one CPU core]({PLOT})",
+        "",
+    ]
+    lines += [
+        table_line("row", "what", "p50", "p99", "against", "p50", *table.HEADINGS[3:]),
+        "|" + "---|" * 11,
+    ]
+    for row in run["rows"]:
+        cells = table.cells(row)
+        route = (row["baseline"] or {}).get("note")
+        against = row["against"] + (f" (`{route}`)" if route else "")
+        lines.append(table_line(f"`{row['name']}`", row["title"], *cells[:2], against, *cells[2:]))
+    if routes := run["figures"].get("launch"):
+        lines += ["", table_line("launch route, 1 KiB", "p50", "p99"), "|---|---|---|"]
+        for name, figure in routes.items():
+            if not name.startswith("best"):
+                lines.append(
+                    table_line(f"`{name}`", quantity(figure["p50"], TIME), quantity(figure["p99"], TIME))
+                )
+    return "\n" + "\n".join(lines) + "\n\n"
+
+
+def plot(run: dict[str, Any], path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    # Text stays text, and the same run gives the same file.
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gpucommd", "font.size": 9})
+    rows = [row for name in PLOTTED for row in run["rows"] if row["name"] == name and row["ours"]]
+    figure = Figure(figsize=(9, 1.2 + 0.55 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for role, label, colour, marker, shift in SERIES:
+        points = [(row[role]["p50"], place + shift) for place, row in enumerate(rows) if row[role]]
+        axes.scatter(
+            [x for x, _ in points], [y for _, y in points], c=colour, marker=marker, label=label, zorder=2
+        )
+        for point in points:
+            axes.annotate(
+                quantity(point[0], TIME), point, (6, 0), textcoords="offset points", va="center", size=8
+            )
+    for place in range(0, len(rows), 2):
+        axes.axhspan(place - 0.5, place + 0.5, color="#f2f2f2", zorder=0)
+    axes.set_xscale("log")
+    axes.margins(x=0.1)
+    axes.xaxis.set_major_formatter(lambda value, _: quantity(value, TIME))
+    axes.minorticks_off()
+    axes.set_yticks(range(len(rows)), [f"{row['title']}\nbaseline: {row['against']}" for row in rows])
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.grid(axis="x", color="#dddddd")
+    axes.set_title(
+        f"Median time for one call, {run['device'] if run['on_card'] else 'NOT on a GPU'} (less is better)"
+    )
+    axes.legend(loc="upper right")
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("json", type=Path, help="as written by `bench/run.py --json`")
+    parser.add_argument(
+        "--page", type=Path, default=ROOT / "docs" / "benchmarks.md", help="the plot goes beside it"
+    )
+    arguments = parser.parse_args()
+    try:
+        run = json.loads(arguments.json.read_text())
+        page = arguments.page.read_text(encoding="utf-8")
+        if not isinstance(run, dict) or run.get("format") != 1:
+            sys.exit(f"{arguments.json} was not written by bench/run.py")
+        if not GENERATED.search(page):
+            sys.exit(f"{arguments.page} lacks the two comments between which the results go")
+        plot(run, arguments.page.with_name(PLOT))
+    except (OSError, ImportError, json.JSONDecodeError) as error:
+        sys.exit(f"{parser.prog}: {error}")
+    arguments.page.write_text(
+        GENERATED.sub(lambda found: found[1] + markdown(run) + found[2], page), encoding="utf-8"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+"""The PyTorch baselines, on the device named by the one argument. Started by run.py.
+
+A command without a matrix's shape doubles 1 KiB; with one it finds the top 10 by dot product. Either way the
+input starts on the host and the outputs end there.
+"""
+
+import functools
+import multiprocessing
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import torch
+
+from harness.figures import Figure, Figures, single
+from harness.peer import doubling_cases, random_rows, serve, watch
+from harness.processes import device_memory_mib
+
+DEVICE = torch.device(sys.argv[1])
+ON_CARD = DEVICE.type == "cuda"
+TOP = 10
+CROWD_TIMEOUT_S = 50
+
+# Takes no argument, as the input is in place by then, and returns the outputs on the host.
+Route = Callable[[], list[Any]]
+
+
+class Doubling:
+    def __init__(self) -> None:
+        self.cases: list[tuple[Any, Any]] = doubling_cases()
+
+    def compute(self, x: Any) -> list[Any]:
+        return [x + x]
+
+    def is_right(self, outputs: list[Any], expected: Any) -> bool:
+        return bool(outputs[0].tobytes() == expected)
+
+
+class Search:
+    """Stays off the device until it first computes, so that it can be inherited through a fork."""
+
+    def __init__(self, rows: int, columns: int) -> None:
+        self.host_matrix = random_rows(2, rows, columns)
+        queries = random_rows(3, 4, columns)
+        exact = queries.astype(numpy.float64) @ self.host_matrix.T.astype(numpy.float64)
+        self.cases: list[tuple[Any, Any]] = [
+            (query, (scores, numpy.sort(scores)[::-1][:TOP]))
+            for query, scores in zip(queries, exact, strict=True)
+        ]
+
+    @functools.cached_property
+    def matrix(self) -> Any:
+        return torch.from_numpy(self.host_matrix).to(DEVICE)
+
+    def compute(self, query: Any) -> list[Any]:
+        return list(torch.topk(torch.mv(self.matrix, query), TOP))
+
+    def is_right(self, outputs: list[Any], expected: Any) -> bool:
+        (scores, ids), (exact, best) = outputs, expected
+        return bool(abs(scores - best).max() < 1e-3 and abs(exact[ids] - best).max() < 1e-3)
+
+
+@functools.cache
+def work_for(*shape: int) -> Doubling | Search:
+    return Search(*shape) if shape else Doubling()
+
+
+class Caller:
+    """The routes by which PyTorch can do one piece of work."""
+
+    def __init__(self, work: Doubling | Search) -> None:
+        self.work = work
+        self.input = torch.empty(work.cases[0][0].shape, dtype=torch.float32, pin_memory=ON_CARD)
+        self.input_view = self.input.numpy()
+        self.input_view[:] = work.cases[0][0]
+        self.device_input = self.input.to(DEVICE, copy=True)
+        self.outputs = [
+            torch.empty(output.shape, dtype=output.dtype, pin_memory=ON_CARD)
+            for output in work.compute(self.device_input)
+        ]
+        self.wait = torch.cuda.current_stream().synchronize if ON_CARD else lambda: None
+
+    def plain(self) -> list[Any]:
+        return [output.cpu() for output in self.work.compute(self.input.to(DEVICE, non_blocking=True))]
+
+    def enqueue(self) -> None:
+        self.device_input.copy_(self.input, non_blocking=True)
+        for host, output in zip(self.outputs, self.work.compute(self.device_input), strict=True):
+            host.copy_(output, non_blocking=True)
+
+    def pinned(self) -> list[Any]:
+        self.enqueue()
+        self.wait()
+        return self.outputs
+
+    def capture(self) -> Route:
+        # The libraries must have made their handles and workspaces for a stream before it is captured.
+        side = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            self.enqueue()
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            self.enqueue()
+
+        def replay() -> list[Any]:
+            graph.replay()
+            self.wait()
+            return self.outputs
+
+        return replay
+
+    def sample(self, route: Route, call: int) -> float:
+        self.input_view[:], expected = self.work.cases[call % len(self.work.cases)]
+        start = time.perf_counter()
+        outputs = route()
+        elapsed = time.perf_counter() - start
+        if not self.work.is_right([output.numpy() for output in outputs], expected):
+            raise SystemExit("wrong result from PyTorch")
+        return elapsed
+
+    def measure(self, route: Route, seconds: float) -> Figure:
+        return watch(seconds, functools.partial(self.sample, route))
+
+
+def eager(seconds: float, *shape: int) -> Figures:
+    caller = Caller(work_for(*shape))
+    return {"plain": caller.measure(caller.plain, seconds), "pinned": caller.measure(caller.pinned, seconds)}
+
+
+def graph(seconds: float, *shape: int) -> Figures:
+    caller = Caller(work_for(*shape))
+    return {"time": caller.measure(caller.capture(), seconds)}
+
+
+def crowd(seconds: float, processes: int, *shape: int) -> Figures:
+    """The time between answers, and the device memory before any graph. Needs a process new to CUDA."""
+    work = work_for(*shape)
+    routes = ("eager", "graph") if ON_CARD else ("eager",)
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(processes + 1, timeout=CROWD_TIMEOUT_S)
+    rates = context.RawArray("d", processes)
+
+    def member(index: int) -> None:
+        try:
+            caller = Caller(work)
+            for name in routes:
+                route = caller.capture() if name == "graph" else caller.pinned
+                caller.measure(route, 0)
+                barrier.wait()
+                start, calls = time.monotonic(), 0
+                while time.monotonic() < start + seconds:
+                    caller.sample(route, index + calls)
+                    calls += 1
+                rates[index] = calls / (time.monotonic() - start)
+                barrier.wait()
+                barrier.wait()
+        except threading.BrokenBarrierError:
+            pass  # the process that broke it has said why
+        except BaseException:
+            barrier.abort()
+            raise
+
+    before_mib = device_memory_mib() if ON_CARD else 0
+    members = [context.Process(target=member, args=(index,), daemon=True) for index in range(processes)]
+    figures = {}
+    for process in members:
+        process.start()
+    try:
+        for name in routes:
+            barrier.wait()
+            barrier.wait()
+            figures[name] = single(1e6 / sum(rates), "µs")
+            if name == "eager":
+                figures["memory"] = single(device_memory_mib() - before_mib if ON_CARD else 0, "MiB")
+            barrier.wait()
+    except threading.BrokenBarrierError:
+        raise SystemExit(1) from None
+    finally:
+        for process in members:
+            process.join(CROWD_TIMEOUT_S)
+    return figures
+
+
+if __name__ == "__main__":
+    torch.set_grad_enabled(False)
+    serve({"eager": eager, "graph": graph, "crowd": crowd})

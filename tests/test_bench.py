@@ -1,0 +1,113 @@
+"""The benchmark harness: a small run on the cpu back end, its verdicts and the page that it writes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "bench"))
+
+from harness.figures import Figure
+from harness.measurements import BASELINES, OURS
+from harness.processes import Failed, Program, Skipped
+from harness.rows import ROWS, judge
+
+pytestmark = pytest.mark.host
+ROW = {row.name: row for row in ROWS}
+
+
+def run_bench(root, build, folder, *flags):
+    output = folder / "run.json"
+    command = [sys.executable, root / "bench/run.py", "--build", build, "--json", output, "--quick", *flags]
+    done = subprocess.run([*command, "--backend", "cpu"], capture_output=True, text=True)
+    return done, {row["name"]: row for row in json.loads(output.read_text())["rows"]}
+
+
+@pytest.mark.slow
+@pytest.mark.deadline(300)
+@pytest.mark.skipif(bool(os.environ.get("GPUCOMM_SANITIZE")), reason="Python cannot load a sanitized library")
+def test_every_row_runs_on_the_cpu_and_none_passes_for_a_gpu_result(root, build, tmp_path):
+    done, rows = run_bench(root, build, tmp_path, "--timeout", "60")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "NOT GPU RESULTS" in done.stdout
+    assert list(rows) == list(ROW)
+    without_figure = {name for name, row in rows.items() if not row["ours"]}
+    assert without_figure == {"knn-crowd-memory", "gpu-idle", "neighbour-parked", "neighbour-resident"}
+    assert all(row["holds"] is None for row in rows.values())
+    assert rows["lane"]["skipped"] == {"baseline": "needs a GPU"}
+
+
+@pytest.mark.slow
+def test_a_hung_program_fails_its_rows_and_no_others(root, build, tmp_path):
+    for name in ("gpucommd", "gpucomm", "bench-core"):
+        (tmp_path / name).symlink_to(build / name)
+    (tmp_path / "bench-client").write_text("#!/bin/sh\nexec sleep 600\n")
+    (tmp_path / "bench-client").chmod(0o755)
+    done, rows = run_bench(root, tmp_path, tmp_path, "--rows", "socket,shell", "--timeout", "3")
+    assert done.returncode == 1
+    assert "no answer in 3 s" in rows["socket"]["failed"]["ours"]
+    assert rows["shell"]["ours"]["samples"] >= 3 and not rows["shell"]["failed"]
+
+
+def test_a_program_that_fails_is_quoted(build):
+    with pytest.raises(Failed, match="no command is named nonsense"):
+        Program([build / "bench-core"], os.environ).ask(["nonsense", 0], 30)
+
+
+def test_rows_and_measurements_match():
+    assert {name for row in ROWS for name in row.measurements} == BASELINES.keys() | OURS.keys()
+    assert len(ROW) == len(ROWS)
+
+
+@pytest.mark.parametrize(
+    "name, ours, baseline, ratio, holds",
+    [
+        ("lane", Figure(4, 90), Figure(10, 11), 0.4, True),
+        ("lane", Figure(5, 5), Figure(10, 99), 0.5, False),
+        ("lane-loaded", Figure(1, 20), Figure(30, 40), 0.5, False),
+        ("heat", Figure(10, 10), Figure(50, 50), 5, True),
+        ("heat", Figure(50, 50), Figure(10, 10), 0.2, False),
+        ("axpy", Figure(100, 100).as_bandwidth(1), Figure(90, 90).as_bandwidth(1), 0.9, False),
+        ("pipelined", Figure(1, 1).as_rate(), Figure(4, 4).as_rate(), 4, True),
+        ("cancel", Figure(201, 300), None, None, False),
+    ],
+)
+def test_a_target_is_judged_on_its_own_statistic_and_in_its_own_direction(name, ours, baseline, ratio, holds):
+    row = ROW[name]
+    results = dict.fromkeys(row.measurements, Skipped("not tried"))
+    for key, figure in ((row.ours, ours), (row.baseline, baseline)):
+        if key:
+            results[key.split(".")[0]] = {key.split(".")[1]: figure}
+    judged = judge(row, results, on_card=True)
+    assert (judged["ratio"], judged["holds"]) == (pytest.approx(ratio), holds)
+    assert judge(row, results, on_card=False)["holds"] is None
+
+
+def test_the_report_replaces_the_results_and_keeps_the_method(root, tmp_path):
+    pytest.importorskip("matplotlib")
+    results = {
+        "lane": {"time": Figure(1.25, 7)},
+        "launch": {"best": Figure(5, 6)},
+        "core-scale": Skipped("not tried"),
+    }
+    run = dict.fromkeys(("device", "version", "mode", "date"), "made up") | {
+        "format": 1,
+        "on_card": True,
+        "host": dict.fromkeys(("cpu", "cores", "driver"), "made up"),
+        "rows": [judge(ROW["lane"], results, on_card=True)],
+        "figures": {},
+    }
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    page = Path(shutil.copy(root / "docs/benchmarks.md", tmp_path))
+    method = page.read_text().partition("## Method")[2]
+    subprocess.run(
+        [sys.executable, root / "bench/report.py", tmp_path / "run.json", "--page", page], check=True
+    )
+    assert "| 1.25 µs |  | best launch route | 5 µs |  | 0.25× | ≤ 0.45× | yes |" in page.read_text()
+    assert "| `socket` | socket," not in page.read_text()
+    assert method and page.read_text().endswith(method)
+    assert "1.25 µs" in (tmp_path / "benchmarks.svg").read_text()
