@@ -15,14 +15,15 @@ from harness.figures import Figure
 from harness.measurements import BASELINES, OURS
 from harness.processes import Failed, Program, Skipped
 from harness.rows import ROWS, judge
+from harness.session import ROOT
 
 pytestmark = pytest.mark.host
 ROW = {row.name: row for row in ROWS}
 
 
-def run_bench(root, build, folder, *flags):
+def run_bench(build, folder, *flags):
     output = folder / "run.json"
-    command = [sys.executable, root / "bench/run.py", "--build", build, "--json", output, "--quick", *flags]
+    command = [sys.executable, ROOT / "bench/run.py", "--build", build, "--json", output, "--quick", *flags]
     done = subprocess.run([*command, "--backend", "cpu"], capture_output=True, text=True)
     return done, {row["name"]: row for row in json.loads(output.read_text())["rows"]}
 
@@ -30,8 +31,8 @@ def run_bench(root, build, folder, *flags):
 @pytest.mark.slow
 @pytest.mark.deadline(300)
 @pytest.mark.skipif(bool(os.environ.get("GPUCOMM_SANITIZE")), reason="Python cannot load a sanitized library")
-def test_every_row_runs_on_the_cpu_and_none_passes_for_a_gpu_result(root, build, tmp_path):
-    done, rows = run_bench(root, build, tmp_path, "--timeout", "60")
+def test_every_row_runs_on_the_cpu_and_none_passes_for_a_gpu_result(build, tmp_path):
+    done, rows = run_bench(build, tmp_path, "--timeout", "60")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "NOT GPU RESULTS" in done.stdout
     assert list(rows) == list(ROW)
@@ -42,12 +43,12 @@ def test_every_row_runs_on_the_cpu_and_none_passes_for_a_gpu_result(root, build,
 
 
 @pytest.mark.slow
-def test_a_hung_program_fails_its_rows_and_no_others(root, build, tmp_path):
+def test_a_hung_program_fails_its_rows_and_no_others(build, tmp_path):
     for name in ("gpucommd", "gpucomm", "bench-core"):
         (tmp_path / name).symlink_to(build / name)
     (tmp_path / "bench-client").write_text("#!/bin/sh\nexec sleep 600\n")
     (tmp_path / "bench-client").chmod(0o755)
-    done, rows = run_bench(root, tmp_path, tmp_path, "--rows", "socket,shell", "--timeout", "3")
+    done, rows = run_bench(tmp_path, tmp_path, "--rows", "socket,shell", "--timeout", "3")
     assert done.returncode == 1
     assert "no answer in 3 s" in rows["socket"]["failed"]["ours"]
     assert rows["shell"]["ours"]["samples"] >= 3 and not rows["shell"]["failed"]
@@ -87,7 +88,7 @@ def test_a_target_is_judged_on_its_own_statistic_and_in_its_own_direction(name, 
     assert judge(row, results, on_card=False)["holds"] is None
 
 
-def test_the_report_replaces_the_results_and_keeps_the_method(root, tmp_path):
+def test_the_report_replaces_the_results_and_keeps_the_method(tmp_path):
     pytest.importorskip("matplotlib")
     results = {
         "lane": {"time": Figure(1.25, 7)},
@@ -102,10 +103,10 @@ def test_the_report_replaces_the_results_and_keeps_the_method(root, tmp_path):
         "figures": {},
     }
     (tmp_path / "run.json").write_text(json.dumps(run))
-    page = Path(shutil.copy(root / "docs/benchmarks.md", tmp_path))
+    page = Path(shutil.copy(ROOT / "docs/benchmarks.md", tmp_path))
     method = page.read_text().partition("## Method")[2]
     subprocess.run(
-        [sys.executable, root / "bench/report.py", tmp_path / "run.json", "--page", page], check=True
+        [sys.executable, ROOT / "bench/report.py", tmp_path / "run.json", "--page", page], check=True
     )
     assert "| 1.25 µs |  | best launch route | 5 µs |  | 0.25× | ≤ 0.45× | yes |" in page.read_text()
     assert "| `socket` | socket," not in page.read_text()

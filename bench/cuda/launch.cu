@@ -50,7 +50,10 @@ static __global__ void scale_parameter(const __grid_constant__ small in, small *
     /* Hiding where the pointer leads avoids constant loads, which a warp makes one address at a time. */
     const float4 *quads = in.quads;
     asm volatile("mov.b64 %0, %0;" : "+l"(quads));
-    out->quads[threadIdx.x] = scaled(quads[threadIdx.x]);
+    float4 v = scaled(quads[threadIdx.x]);
+    asm volatile("st.volatile.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(&out->quads[threadIdx.x]), "f"(v.x),
+                 "f"(v.y), "f"(v.z), "f"(v.w)
+                 : "memory");
 }
 
 static void await_nonzero(const unsigned *words, size_t count)

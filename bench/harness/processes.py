@@ -110,7 +110,7 @@ class Daemon(Child):
         self._folder.cleanup()
 
 
-def time_command(command: Sequence[str], env: Mapping[str, str], timeout_s: float) -> tuple[float, str]:
+def time_command(command: list[str], env: Mapping[str, str], timeout_s: float) -> tuple[float, str]:
     """The microseconds from a program's start to its exit, and what it printed."""
     reader, writer = os.pipe()
     with open(reader, errors="replace") as output:
