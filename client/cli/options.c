@@ -14,7 +14,7 @@
 
 #define FIRST_CODE 256 /* getopt's code for the first option: above every letter */
 
-enum kind { FLAG, TEXT, COUNT, POSITIVE, DURATION, DTYPE, SHAPE, CHOICE, SEPARATOR, NUMBER };
+enum kind { FLAG, TEXT, COUNT, POSITIVE, DURATION, DTYPE, SHAPE, CHOICE, SEPARATOR, NUMBER, RANGE };
 
 static const struct spec {
     const char *name;
@@ -47,6 +47,7 @@ static const struct spec {
     [OPTION_DECIMAL_COMMA] = {"decimal-comma", 0, FLAG, NULL, "1,5 is one and a half"},
     [OPTION_EMPTY] = {"empty", 0, NUMBER, "NUMBER", "the value of empty and NA cells, such as nan"},
     [OPTION_SKIP] = {"skip", 0, COUNT, "N", "pass over its first N lines"},
+    [OPTION_COLUMNS] = {"columns", 0, RANGE, "FIRST-LAST", "take only these columns, counted from 1"},
     [OPTION_NAME] = {"name", 0, TEXT, "NAME", "the op's name; by default, the file's"},
     [OPTION_PUBLIC] = {"public", 0, FLAG, NULL, "vouch that it is safe, so that all users may call it"},
     [OPTION_INTERVAL] = {"interval", 0, DURATION, "TIME", "between two updates"},
@@ -61,12 +62,13 @@ static const struct spec {
 static const enum option_id contradictions[][2] = {
     {OPTION_ROUNDS, OPTION_ENDLESS}, {OPTION_HEADER, OPTION_NO_HEADER}, {OPTION_INDEX, OPTION_NO_INDEX},
     {OPTION_PLOT, OPTION_JSON},      {OPTION_PLOT, OPTION_OUTPUT},      {OPTION_PLOT, OPTION_FORMAT},
-    {OPTION_OFFSET, OPTION_SHAPE},   {OPTION_FOLLOW, OPTION_OUTPUT},
+    {OPTION_OFFSET, OPTION_SHAPE},   {OPTION_FOLLOW, OPTION_OUTPUT},    {OPTION_COLUMNS, OPTION_INDEX},
 };
 
 static const char *texts[OPTION_IDS], *outputs[OPTIONS_MAX_OUTPUTS + 1];
 static uint64_t numbers[OPTION_IDS];
 static struct shape given_shape;
+static uint64_t last_column;
 
 static bool take_count(const char **text, uint64_t *count)
 {
@@ -95,6 +97,14 @@ bool options_parse_shape(const char *text, struct shape *shape)
         text += *text == ',' || *text == 'x';
     }
     return strcmp(text, closing) == 0 && (shape->rank || *closing) && shape_count(shape, &count);
+}
+
+static bool parse_range(const char *text, uint64_t *first, uint64_t *last)
+{
+    if (!take_count(&text, first) || !*first)
+        return false;
+    *last = *first;
+    return !*text || (*text == '-' && options_parse_count(text + 1, last) && *last >= *first);
 }
 
 static bool parse_duration(const char *text, uint64_t *duration_ms)
@@ -157,6 +167,8 @@ static const char *parse_value(const struct spec *spec, const char *text, uint64
                                                                     : text;
         *number = (unsigned char)*text;
         return strlen(text) == 1 && strchr(",;:|/~^ \t", *text) ? NULL : "one of , ; : | / ~ ^ tab space";
+    case RANGE:
+        return parse_range(text, number, &last_column) ? NULL : "a column or a range, such as 3 or 2-5";
     case NUMBER:
         return numeral_parse(text, &any) == NUMERAL_OK ? NULL : "a number or nan";
     }
@@ -284,6 +296,8 @@ struct input_options options_for_input(unsigned dtypes)
                   .header = choice(OPTION_HEADER, OPTION_NO_HEADER),
                   .index = choice(OPTION_INDEX, OPTION_NO_INDEX),
                   .skip_lines = numbers[OPTION_SKIP],
+                  .first_column = numbers[OPTION_COLUMNS],
+                  .last_column = last_column,
                   .empty = texts[OPTION_EMPTY],
                   .dtype = (enum dtype)numbers[OPTION_DTYPE],
                   .dtype_chosen = option_given(OPTION_DTYPE)},

@@ -32,6 +32,7 @@ enum option_id {
     OPTION_DECIMAL_COMMA,
     OPTION_EMPTY,
     OPTION_SKIP,
+    OPTION_COLUMNS,
     OPTION_NAME,
     OPTION_PUBLIC,
     OPTION_INTERVAL,
@@ -50,7 +51,7 @@ enum option_id {
 #define OPTIONS_COMMON (OPTION(JSON) | OPTION(TIMEOUT) | OPTION(SOCKET) | OPTION(HELP) | OPTION(VERSION))
 #define OPTIONS_READING                                                                                      \
     (OPTION(DTYPE) | OPTION(RAW) | OPTION(HEADER) | OPTION(NO_HEADER) | OPTION(INDEX) | OPTION(NO_INDEX) |   \
-     OPTION(SEPARATOR) | OPTION(DECIMAL_COMMA) | OPTION(EMPTY) | OPTION(SKIP))
+     OPTION(SEPARATOR) | OPTION(DECIMAL_COMMA) | OPTION(EMPTY) | OPTION(SKIP) | OPTION(COLUMNS))
 #define OPTIONS_WRITING (OPTION(OUTPUT) | OPTION(FORMAT) | OPTION(PLOT))
 
 /* Leaves the other words at the start of `argv`, with NULL after them. */

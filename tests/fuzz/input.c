@@ -37,8 +37,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                   .decimal_comma = data[0] & 16,
                   .empty = data[0] & 32 ? "nan" : NULL,
                   .skip_lines = data[0] >> 6,
+                  .first_column = data[1] >= 216 ? 2 : 0,
+                  .last_column = data[1] >= 216 ? 3 : 0,
                   .header = (enum table_choice)(data[1] % 3),
-                  .index = (enum table_choice)(data[1] / 3 % 3),
+                  .index = data[1] >= 216 ? TABLE_DETECT : (enum table_choice)(data[1] / 3 % 3),
                   .separator = "\0\0\0,; \t|"[data[1] / 9 % 8]},
     };
     struct spool file;

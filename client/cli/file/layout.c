@@ -30,14 +30,21 @@ bool layout_is_ordinal(const struct cell *cell, uint64_t *value)
     return true;
 }
 
+/* Full-width digits count: East Asian keyboards type them. */
+static bool starts_with_digit(const char *text)
+{
+    return isdigit((unsigned char)*text) ||
+           (strncmp(text, "\xef\xbc", 2) == 0 && (unsigned char)text[2] >= 0x90 &&
+            (unsigned char)text[2] <= 0x99);
+}
+
 /* A name has a letter before any digit. So a mistyped number, "$5" or a date is never passed over as a
  * header. */
 static bool is_name(const char *text)
 {
-    struct number number;
-    if (numeral_parse(text, &number) != NUMERAL_NOT_A_NUMBER || layout_is_missing(text))
+    if (layout_is_missing(text))
         return false;
-    for (; *text && !isdigit((unsigned char)*text); text++) {
+    for (; *text && !starts_with_digit(text); text++) {
         if (isalpha((unsigned char)*text))
             return true;
     }
@@ -47,6 +54,7 @@ static bool is_name(const char *text)
 void layout_survey(struct cells *cells, struct layout_row *row)
 {
     struct cell cell;
+    struct number number;
     *row = (struct layout_row){.line = cells->place.line, .counts = true};
     do {
         uint64_t column = row->cells++, value = 0;
@@ -60,7 +68,9 @@ void layout_survey(struct cells *cells, struct layout_row *row)
             row->first = cell;
         }
         row->counts &= value == row->counts_from + column - row->begin;
-        row->names += is_name(cell.text);
+        bool is_number = numeral_parse(cell.text, &number) != NUMERAL_NOT_A_NUMBER;
+        row->numbers += is_number;
+        row->names += !is_number && is_name(cell.text);
         row->end = column + 1;
     } while (!cell.last);
 }
@@ -93,13 +103,24 @@ static bool preview(struct cells *cells, struct layout_row *row, struct cells_pl
     return true;
 }
 
-static bool looks_like_header(const struct cells *cells, const struct layout_row *row,
-                              const struct layout_row *next)
+/* After a line of names: fails if more such lines come before the numbers, or if that one was a title. */
+static int check_titles(struct cells *cells, const struct layout_row *first, struct error *error)
 {
-    if (row->names && row->names == row->end - row->begin)
-        return true;
-    /* "sensor 1" over one column of numbers. */
-    return cells->separator == CELLS_BLANKS && next->cells == 1 && is_name(row->first.text);
+    struct cells_place start = cells->place, after;
+    struct layout_row row;
+    bool titles = false, found;
+    while ((found = preview(cells, &row, &after)) && !row.numbers) {
+        titles |= row.names || (first->end == 1 && row.cells > 1);
+        cells->place = after;
+    }
+    cells->place = start;
+    if (!titles || !found)
+        return 0;
+    return error_set(error, ERROR_BAD_ARGUMENT,
+                     "line %" PRIu64
+                     ": titles or several header rows come before the numbers on line %" PRIu64
+                     "; give --skip %" PRIu64 " to pass over them",
+                     first->line, row.line, row.line - 1);
 }
 
 static int check_header(const struct cells *cells, const struct table_options *options,
@@ -156,8 +177,10 @@ int layout_find(struct cells *cells, const struct table_options *options, struct
     cells->place = after_first;
     bool more = preview(cells, &second, &after_second);
 
-    layout->header = options->header == TABLE_DETECT ? looks_like_header(cells, &first, &second)
+    layout->header = options->header == TABLE_DETECT ? first.names && first.names == first.end - first.begin
                                                      : options->header == TABLE_YES;
+    if (options->header == TABLE_DETECT && layout->header && check_titles(cells, &first, error))
+        return -1;
     /* pandas writes ",0,1" over an index and columns that have no names. */
     if (options->header == TABLE_DETECT && more && first.end && first.counts && first.counts_from == 0) {
         layout->header = first.begin > second.begin && !options->empty;
@@ -168,7 +191,7 @@ int layout_find(struct cells *cells, const struct table_options *options, struct
     const struct layout_row *row = layout->header ? &second : &first;
     if (layout->header && !more)
         return no_numbers(&first, error);
-    if (layout->header && check_header(cells, options, &first, &second, error))
+    if (layout->header && !options->last_column && check_header(cells, options, &first, &second, error))
         return -1;
     if (!layout->header)
         cells->place = start;
@@ -185,6 +208,10 @@ int layout_find(struct cells *cells, const struct table_options *options, struct
     if (!row->end || (options->empty && !layout->header)) {
         layout->begin = 0;
         layout->end = row->cells;
+    }
+    if (options->last_column) {
+        layout->begin = options->first_column - 1;
+        layout->end = options->last_column;
     }
     if (options->index == TABLE_YES && ++layout->begin == layout->end)
         return error_set(error, ERROR_BAD_ARGUMENT, "line %" PRIu64 ": there is no column but the index",

@@ -10,7 +10,7 @@
 struct layout_row {
     uint64_t line, cells;
     uint64_t begin, end; /* of the cells that are not empty; equal if none is */
-    uint64_t names;
+    uint64_t names, numbers;
     bool counts;          /* its cells are integers that rise by one... */
     uint64_t counts_from; /* ...from this */
     struct cell first;    /* that is not empty */

@@ -50,18 +50,17 @@ static int refuse_empty(const struct table *table, uint64_t line, uint64_t colum
                      line, column + 1);
 }
 
-static int refuse_ragged(const struct table *table, uint64_t cells)
+static int refuse_ragged(const struct table *table, uint64_t cells, uint64_t expected)
 {
-    const struct layout *layout = &table->layout;
     bool maybe_decimal = table->cells.separator == ',' && table->integers_only;
     return error_set(table->error, ERROR_BAD_ARGUMENT,
                      "line %" PRIu64 " has %" PRIu64 " column%s but the table has %" PRIu64
                      "; rows must be of one length%s",
-                     table->line, cells, cells == 1 ? "" : "s", layout->end,
+                     table->line, cells, cells == 1 ? "" : "s", expected,
                      maybe_decimal ? " (if the commas are decimal commas, give --decimal-comma)" : "");
 }
 
-static const char *advise(const struct table *table, const char *text, uint64_t column)
+static const char *advise(const struct table *table, const char *text)
 {
     size_t length = strlen(text);
     if (table->options->decimal_comma && strchr(text, '.'))
@@ -79,21 +78,23 @@ static const char *advise(const struct table *table, const char *text, uint64_t 
     if (strpbrk(text, "|;\t"))
         return "name the separator with --separator";
     if (table->rows == 0 && !table->layout.header)
-        return "give --header if this line is a header, or --skip N to pass over N lines of titles";
-    if (table->rows == 0 && column == table->layout.begin)
-        return "give --skip N to pass over N lines of titles, or --index if this column holds labels";
-    return "every cell must be a plain number, with no unit or other mark";
+        return "give --header if this line is a header, --skip N to pass over N lines of titles, or "
+               "--columns to leave out a column of text";
+    if (table->rows == 0)
+        return "a cell must be a plain number, with no unit or other mark; --columns leaves out a column of "
+               "text";
+    return "a cell must be a plain number, with no unit or other mark";
 }
 
 static int refuse_cell(const struct table *table, const char *text, uint64_t column,
                        enum numeral_result result)
 {
-    char cause[160];
+    char cause[256];
     if (result == NUMERAL_DOES_NOT_FIT)
         snprintf(cause, sizeof cause, "does not fit %s; choose another type with --dtype",
                  dtype_name(table->options->dtype));
     else
-        snprintf(cause, sizeof cause, "is not a number: %s", advise(table, text, column));
+        snprintf(cause, sizeof cause, "is not a number: %s", advise(table, text));
     return error_set(table->error, ERROR_BAD_ARGUMENT, "line %" PRIu64 ", column %" PRIu64 ": '%.60s' %s",
                      table->line, column + 1, text, cause);
 }
@@ -201,7 +202,7 @@ static int read_row(struct table *table)
         if (column >= layout->begin && column < layout->end) {
             if (observe(table, &cell, column) || store(table, &cell, column))
                 return -1;
-        } else if (cell.length && !is_index) {
+        } else if (cell.length && !is_index && !table->options->last_column) {
             if (column < layout->begin)
                 return refuse_empty(table, layout->first_line, column);
             last_filled = column + 1;
@@ -209,10 +210,12 @@ static int read_row(struct table *table)
         if (cell.last)
             break;
     }
+    if (table->options->last_column && column + 1 != layout->first_cells)
+        return refuse_ragged(table, column + 1, layout->first_cells);
     if (last_filled && last_filled <= layout->first_cells)
         return refuse_empty(table, layout->first_line, layout->end);
     if (last_filled || column + 1 < layout->end)
-        return refuse_ragged(table, last_filled ? last_filled : column + 1);
+        return refuse_ragged(table, last_filled ? last_filled : column + 1, layout->end);
     table->rows++;
     return 0;
 }
@@ -228,8 +231,8 @@ static int judge(struct table *table, uint64_t columns)
                          " is %s, as in the header that pandas writes for unnamed columns; give "
                          "--header to pass over it, or --no-header to keep it",
                          layout->first_line, columns > 1 ? "0, 1, ..." : "0");
-    if (table->options->index == TABLE_DETECT && delimited && table->first_column_counts &&
-        table->rows > (table->integers_only ? 2 : 1))
+    if (table->options->index == TABLE_DETECT && !table->options->last_column && delimited &&
+        table->first_column_counts && table->rows > (table->integers_only ? 2 : 1))
         return error_set(table->error, ERROR_BAD_ARGUMENT,
                          "line %" PRIu64
                          ": the first column counts 0, 1, ..., so it looks like an index column; "
@@ -244,7 +247,8 @@ static int judge(struct table *table, uint64_t columns)
     if (layout->empty_line || table->empty_line)
         note(table->notes, "line %" PRIu64 ": left out rows of empty cells; --empty nan keeps them",
              layout->empty_line ? layout->empty_line : table->empty_line);
-    if (!layout->header && layout->first_cells > columns + (table->options->index == TABLE_YES))
+    if (!layout->header && !table->options->last_column &&
+        layout->first_cells > columns + (table->options->index == TABLE_YES))
         note(table->notes, "line %" PRIu64 ": left out columns of empty cells; --empty nan keeps them",
              layout->first_line);
     return 0;

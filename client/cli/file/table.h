@@ -13,7 +13,8 @@ struct table_options {
     bool decimal_comma;
     enum table_choice header, index;
     uint64_t skip_lines;
-    const char *empty; /* the number that an empty cell stands for, or NULL */
+    uint64_t first_column, last_column; /* to take, from 1; both 0 for all */
+    const char *empty;                  /* the number that an empty cell stands for, or NULL */
     enum dtype dtype;
     bool dtype_chosen; /* by the user, who then needs no word on rounding */
 };

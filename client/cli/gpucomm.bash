@@ -1,0 +1,93 @@
+# Completion of gpucomm for bash. Verbs and options come from its help; names come from the daemon.
+
+# Runs the command that is being completed, on the socket that the line names.
+_gpucomm_ask() {
+    "${program/#\~\//$HOME/}" ${socket:+--socket "$socket"} --timeout 1 "$@" 2>/dev/null
+}
+
+_gpucomm_column() {
+    _gpucomm_ask "$1" | awk 'NR > 1 { print $1 }'
+}
+
+_gpucomm_verbs() {
+    _gpucomm_ask help | sed -n 's/^  \([a-z]\{1,\}\) .*/\1/p'
+}
+
+_gpucomm_ops() {
+    _gpucomm_ask ops | sed -n 's/^\([^ ]\{1,\}\).*/\1/p'
+}
+
+# Offers the lines of standard input that start with $1. Unlike compgen -W, it expands nothing in them.
+_gpucomm_offer() {
+    local line
+    while IFS= read -r line; do
+        [[ $line == "$1"* ]] && COMPREPLY+=("$line")
+    done
+    return 0
+}
+
+# Bash takes @ for the start of a host's name, and then keeps it in the word that it replaces.
+_gpucomm_files() {
+    compopt -o filenames 2>/dev/null
+    mapfile -t COMPREPLY < <(compgen -P "${2-}" -f -- "$1")
+}
+
+_gpucomm_option_value() {
+    case $1 in
+    --dtype) printf '%s\n' u8 i32 u32 i64 u64 f16 f32 f64 ;;
+    --priority) printf '%s\n' high normal low ;;
+    --format) printf '%s\n' text csv tsv npy raw ;;
+    --separator) printf '%s\n' tab space ;;
+    esac
+}
+
+_gpucomm() {
+    local program=$1 socket='' pending='' word current='' line=${COMP_LINE:0:COMP_POINT}
+    local -a typed words=()
+    local valued=' -o --output --socket --timeout --rounds --round --priority --dtype --shape --offset --count'
+    valued+=' --format --separator --empty --skip --columns --name --interval '
+    COMPREPLY=()
+    read -ra typed <<<"$line" # COMP_WORDS is cut at = and @ too
+    if [[ $line != *[[:space:]] ]]; then
+        current=${typed[-1]}
+        unset 'typed[-1]'
+    fi
+    for word in "${typed[@]:1}"; do
+        if [[ $pending ]]; then
+            [[ $pending == --socket ]] && socket=$word
+            pending=
+        elif [[ $word == --socket=* ]]; then
+            socket=${word#*=}
+        elif [[ $valued == *" $word "* ]]; then
+            pending=$word
+        elif [[ $word != -?* ]]; then
+            words+=("$word")
+        fi
+    done
+    if [[ $current == --*=* ]]; then
+        pending=${current%%=*} current=${current#*=}
+    fi
+
+    case $pending:$current:${words[0]-}:${#words[@]} in
+    -o:* | --output:* | --socket:*) _gpucomm_files "${current#*=}" ;;
+    -*) _gpucomm_offer "$current" < <(_gpucomm_option_value "$pending") ;;
+    :-*) _gpucomm_offer "$current" < <(_gpucomm_ask help "${words[@]:0:1}" | sed -n 's/^  \(-., \)\{0,1\}\(--[a-z-]*\).*/\2/p') ;;
+    *::0 | *:help:1) _gpucomm_offer "$current" < <(_gpucomm_verbs) ;;
+    *:run:1 | *:submit:1 | *:ops:1 | *:unload:1) _gpucomm_offer "$current" < <(_gpucomm_ops) ;;
+    :*=@*) _gpucomm_files "${current#*=@}" @ ;;
+    :*=*:run:* | :*=*:submit:*) _gpucomm_offer "${current#*=}" < <(_gpucomm_column buffers) ;;
+    *:run:* | *:submit:*)
+        compopt -o nospace 2>/dev/null
+        _gpucomm_offer "$current" < <(_gpucomm_ask ops "${words[1]}" | grep -o '[A-Za-z0-9_]*=<' | tr -d '<')
+        ;;
+    *:put:1 | *:get:1 | *:save:1 | *:rm:*) _gpucomm_offer "$current" < <(_gpucomm_column buffers) ;;
+    *:put:2 | *:load:1) _gpucomm_files "$current" ;;
+    *:progress:1 | *:wait:1 | *:flag:1 | *:cancel:*) _gpucomm_offer "$current" < <(_gpucomm_column jobs) ;;
+    *:flag:*)
+        compopt -o nospace 2>/dev/null
+        _gpucomm_offer "$current" < <(_gpucomm_ask progress "${words[1]}" | grep -E '^(args|flags):' | grep -o '[A-Za-z0-9_]*=')
+        ;;
+    esac
+}
+
+complete -F _gpucomm gpucomm
