@@ -145,8 +145,9 @@ $(BUILD)/libgpucomm.a: $(BUILD)/obj/libgpucomm.o
 	$(call making,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
-$(BUILD)/$(SONAME): private ALL_LDFLAGS += -shared -Wl,-soname,$(SONAME) $(if $(SANITIZE),,-Wl,-z,defs)
-$(BUILD)/$(SONAME): $(BUILD)/obj/libgpucomm.o
+$(BUILD)/$(SONAME): private ALL_LDFLAGS += -shared -Wl,-soname,$(SONAME) $(if $(SANITIZE),,-Wl,-z,defs) \
+	-Wl,--version-script=client/lib/libgpucomm.map
+$(BUILD)/$(SONAME): $(BUILD)/obj/libgpucomm.o client/lib/libgpucomm.map
 	$(call link,$(CLIENT_LIBS))
 
 $(BUILD)/libgpucomm.so: $(BUILD)/$(SONAME)

@@ -1,6 +1,6 @@
 # Formatting and static checks. FILES='a.c b.py' narrows them to those files.
 
-FILES ?= $(shell find $(wildcard .ci bench client daemon debian examples kernels mk proto tests tools) -type f)
+FILES ?= $(shell find $(wildcard .ci bench client daemon debian examples kernels mk proto tests tools *.py) -type f)
 C_FILES = $(filter %.c %.h %.cu %.cuh,$(FILES))
 TIDY_FILES = $(filter-out $(if $(CUDA_CFLAGS),,daemon/cuda/%),$(filter %.c,$(FILES)))
 PYTHON_FILES = $(filter %.py,$(FILES))
