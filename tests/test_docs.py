@@ -40,7 +40,7 @@ def test_the_documented_commands_run(daemon, build, tmp_path, page):
     env = {
         **daemon.env,
         "PATH": os.pathsep.join([str(build), os.path.dirname(sys.executable), os.environ["PATH"]]),
-        "PYTHONPATH": str(ROOT / "client" / "python"),
+        "PYTHONPATH": str(build / "python"),
     }
     for language, interpreter in INTERPRETERS.items():
         script, output = tmp_path / f"page.{language}", tmp_path / "output"
