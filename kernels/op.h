@@ -23,13 +23,15 @@ union op_chunk {
     double f64[2];
 };
 
-/* OP_ON_CARD guards device-only code, OP_WIDTH counts a team's threads, OP_FUNCTION opens a helper, and
- * OP_UNROLL stands before a loop of fixed length whose arrays should live in registers. */
+/* OP_ON_CARD guards device-only code, OP_WIDTH counts a team's threads, and OP_FUNCTION opens a helper.
+ * OP_UNROLL stands before a loop of fixed length whose arrays should live in registers; OP_NO_UNROLL before one
+ * that should stay short in code and registers. */
 #ifdef __CUDACC__
 #define OP_ON_CARD 1
 #define OP_WIDTH OP_CARD_WIDTH
 #define OP_FUNCTION [[maybe_unused]] static __device__ __forceinline__
 #define OP_UNROLL _Pragma("unroll")
+#define OP_NO_UNROLL _Pragma("unroll 1")
 #else
 #include <math.h>
 #include <stdbool.h>
@@ -37,6 +39,7 @@ union op_chunk {
 #define OP_WIDTH 1
 #define OP_FUNCTION static inline __attribute__((always_inline, unused))
 #define OP_UNROLL
+#define OP_NO_UNROLL
 #endif
 
 /* Opens the code of a step, which every thread of the team runs once for each tile. */
@@ -66,8 +69,9 @@ OP_FUNCTION void op_sync(void)
 /* OP_SHARED_BYTES for the team, aligned to 16. It holds rubbish when a tile starts. */
 OP_FUNCTION void *op_shared(const struct op_tile *tile)
 {
-    /* The round trip tells the compiler which memory this is. */
-    return __cvta_shared_to_generic(__cvta_generic_to_shared(tile->shared));
+    void *shared = tile->shared;
+    __builtin_assume(__isShared(shared));
+    return shared;
 }
 
 /* Chunk number `index` from `base`, which is aligned to 16, as every array is. */

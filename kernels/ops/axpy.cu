@@ -21,6 +21,7 @@ OP_STEP(apply)
     const float *x = op->x + tile->begin;
     float *y = op->y + tile->begin, a = op->a;
     int count = (int)(tile->end - tile->begin), chunks = count / 4, at = op_thread();
+    OP_NO_UNROLL
     for (; at + (AXPY_DEPTH - 1) * OP_WIDTH < chunks; at += AXPY_DEPTH * OP_WIDTH) {
         union op_chunk xs[AXPY_DEPTH], ys[AXPY_DEPTH];
         OP_UNROLL
@@ -32,8 +33,10 @@ OP_STEP(apply)
         for (int i = 0; i < AXPY_DEPTH; i++)
             op_store(y, at + i * OP_WIDTH, axpy_chunk(a, xs[i], ys[i]));
     }
+    OP_NO_UNROLL
     for (; at < chunks; at += OP_WIDTH)
         op_store(y, at, axpy_chunk(a, op_load(x, at), op_load(y, at)));
+    OP_NO_UNROLL
     for (int i = chunks * 4 + op_thread(); i < count; i += OP_WIDTH)
         y[i] += a * x[i];
 }

@@ -70,7 +70,7 @@ OP_FUNCTION void heat_tile(const struct op_fields *op, const struct op_tile *til
     if (first < end && first + HEAT_CELLS >= end)
         fixed |= 1U << (end - 1 - first);
     if (__any_sync(~0U, fixed)) {
-#pragma unroll 1
+        OP_NO_UNROLL
         for (int i = 0; i < iterations; i++)
             heat_iterate(cells, alpha, fixed);
     } else {

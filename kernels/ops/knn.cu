@@ -17,7 +17,7 @@
 //: let slices = max(1, ceil(d * bytes(data), 3072))
 //: let chunks = max(1, ceil(d * bytes(data), 16 * slices))
 //: let width = chunks * 16 / bytes(data)
-//: let lanes = chunks > 96 ? 32 : chunks > 48 ? 16 : chunks > 24 ? 8 : chunks > 12 ? 4 : 2
+//: let lanes = chunks > 96 ? 32 : chunks > 48 ? 16 : chunks > 12 ? 8 : chunks > 4 ? 4 : 2
 //: let batch = max(1, min(q, min(8, 3072 / width)))
 //: let batches = ceil(q, batch)
 //: let unit = max(32, 512 / lanes)
@@ -87,6 +87,7 @@ OP_FUNCTION float knn_score(unsigned key, long long metric)
 OP_FUNCTION unsigned *knn_tree(const struct op_fields *op, long long query, int level, long long *size)
 {
     unsigned *keys = op->keys + query * op->tree;
+    OP_NO_UNROLL
     for (*size = op->n; level > 0; level--) {
         *size = (*size + KNN_FAN - 1) / KNN_FAN;
         keys += *size * KNN_FAN;
@@ -114,6 +115,8 @@ OP_FUNCTION unsigned long long knn_entry(unsigned key, int position)
 
 /* Chunks of a row that a thread holds. */
 #define KNN_DEPTH 6
+/* Keeps the compiler from working ahead with these values, for which registers are too few. */
+#define KNN_HIDE(...) asm volatile("" : __VA_ARGS__)
 
 OP_FUNCTION unsigned knn_warp_min(unsigned key)
 {
@@ -126,118 +129,155 @@ OP_FUNCTION unsigned knn_warp_min(unsigned key)
 #endif
 }
 
-OP_FUNCTION float knn_lanes_sum(float sum, int lanes)
+/* Adds up the sums of `lanes` neighbouring threads. */
+OP_FUNCTION void knn_deliver(float *target, float sum, int lanes, bool wanted)
 {
-#pragma unroll 1
+    OP_NO_UNROLL
     for (int distance = lanes / 2; distance > 0; distance /= 2)
         sum += __shfl_xor_sync(~0U, sum, distance);
-    return sum;
+    if (wanted && (op_thread() & (lanes - 1)) == 0)
+        *target = sum;
 }
 
-/* A chunk of a row that is aligned only to its elements, with zeros past the `left` bytes that remain. */
-OP_FUNCTION union op_chunk knn_gather(const char *at, int left, bool half)
-{
-    const unsigned short *halves = (const unsigned short *)at;
-    union op_chunk chunk = {{0, 0, 0, 0}};
-    OP_UNROLL
-    for (int i = 0; i < 4; i++) {
-        if (4 * i < left)
-            chunk.u32[i] = half ? halves[2 * i] : ((const unsigned *)at)[i];
-        if (half && 4 * i + 2 < left)
-            chunk.u32[i] |= (unsigned)halves[2 * i + 1] << 16;
-    }
-    return chunk;
-}
-
-/* Copies the queries to fast memory. A chunk of f16 meets two chunks of a query, and the second ones go to the
- * query's second half, so that neighbouring lanes read neighbouring banks. */
-OP_FUNCTION void knn_stage(const struct op_fields *op, const struct knn_block *block, bool half)
+/* Copies the queries to fast memory. With `split`, a query's odd chunks go to its second half: a chunk of f16
+ * meets two of them, and neighbouring lanes then still read neighbouring banks. */
+OP_FUNCTION void knn_stage(const struct op_fields *op, const struct knn_block *block, bool split)
 {
     unsigned width = (unsigned)op->width;
     const float *query = op->query + block->first_query * op->d + block->first_column;
-#pragma unroll 1
+    OP_NO_UNROLL
     for (unsigned i = op_thread(); i < block->queries * width; i += OP_WIDTH) {
         unsigned which = i < width ? 0 : i / width, column = i - which * width;
-        unsigned place = half ? column / 4 % 2 * (width / 2) + column / 8 * 4 + column % 4 : column;
+        unsigned place = split ? column / 4 % 2 * (width / 2) + column / 8 * 4 + column % 4 : column;
         block->query[which * width + place] = (int)column < block->columns ? query[which * op->d + column] : 0;
     }
     op_sync();
     if (op->metric == metric_cosine && op_thread() / 32 < block->queries) {
+        const float *mine = block->query + op_thread() / 32 * width;
         float sum = 0;
-#pragma unroll 1
-        for (unsigned i = op_thread() % 32; i < width; i += 32) {
-            float value = block->query[op_thread() / 32 * width + i];
-            sum = fmaf(value, value, sum);
-        }
-        sum = knn_lanes_sum(sum, 32);
-        if (op_thread() % 32 == 0)
-            block->query_squares[op_thread() / 32] = sum;
+        OP_NO_UNROLL
+        for (unsigned i = op_thread() % 32; i < width; i += 32)
+            sum = fmaf(mine[i], mine[i], sum);
+        knn_deliver(block->query_squares + op_thread() / 32, sum, 32, true);
     }
 }
 
-/* This thread's terms for the first `used` chunks that it holds. metric_cosine stands for the row's own squares.
- * `half` and `term` are constants at each call. */
-OP_FUNCTION float knn_terms(const union op_chunk *held, int used, const float *query, int lanes, int chunks,
-                            bool half, int term)
+/* Here metric_cosine stands for the row's own squares. */
+OP_FUNCTION float knn_term(float sum, float x, float y, int metric)
+{
+    return metric == metric_l2 ? fmaf(x - y, x - y, sum) : fmaf(x, metric == metric_dot ? y : x, sum);
+}
+
+/* Fills the block's arrays, for rows of any length and alignment. Turn -1 is for the rows' squares, which lie
+ * just before the sums. */
+OP_FUNCTION void knn_measure_plainly(const struct op_fields *op, const struct knn_block *block)
+{
+    int lanes = (int)op->lanes, shift = __ffs(lanes) - 1, metric = (int)op->metric;
+    int size = op->data_dtype == OP_F16 ? 2 : 4, lane = op_thread() & (lanes - 1);
+    const char *data = (const char *)op->data + (block->first_row * op->d + block->first_column) * size;
+    knn_stage(op, block, false);
+    for (int row = op_thread() >> shift; __any_sync(~0U, row < block->rows); row += OP_WIDTH >> shift) {
+        const char *at = data + row * op->d * size;
+        OP_NO_UNROLL
+        for (int turn = metric == metric_cosine ? -1 : 0; turn < block->queries; turn++) {
+            const float *query = block->query + max(turn, 0) * (int)op->width;
+            int term = metric == metric_cosine && turn >= 0 ? metric_dot : metric;
+            float sum = 0;
+            OP_NO_UNROLL
+            for (int first = lane; first < block->columns && row < block->rows; first += KNN_DEPTH * lanes) {
+                KNN_HIDE("+r"(first), "+l"(at));
+                unsigned held[KNN_DEPTH];
+                OP_UNROLL
+                for (int i = 0; i < KNN_DEPTH; i++) {
+                    int column = min(first + i * lanes, block->columns - 1);
+                    held[i] = size == 2 ? ((const unsigned short *)at)[column] : ((const unsigned *)at)[column];
+                }
+                OP_UNROLL
+                for (int i = 0; i < KNN_DEPTH; i++) {
+                    float x = size == 2 ? op_from_f16(held[i]) : op_f32_from_bits(held[i]);
+                    if (first + i * lanes < block->columns)
+                        sum = knn_term(sum, x, query[first + i * lanes], term);
+                }
+            }
+            knn_deliver(block->sums + turn * (int)op->rows + row, sum, lanes, row < block->rows);
+        }
+    }
+}
+
+/* A thread holds every eighth chunk of a stretch of its row, so that eight lanes read whole cache lines. */
+OP_FUNCTION void knn_fetch(union op_chunk *held, const char *at, int used)
+{
+    OP_UNROLL
+    for (int i = 0; i < KNN_DEPTH; i++)
+        if (i < used)
+            held[i] = op_load(at, 8 * i);
+}
+
+/* `half` and `metric` are constants at each call. */
+OP_FUNCTION float knn_terms(const union op_chunk *held, int used, const float *query, int chunks, bool half,
+                            int metric)
 {
     float sums[2] = {0, 0};
     OP_UNROLL
-    for (int i = 0; i < KNN_DEPTH && i < used; i++) {
+    for (int i = 0; i < KNN_DEPTH; i++) {
         OP_UNROLL
-        for (int part = 0; part <= half; part++) {
-            union op_chunk wanted = op_load(query, i * lanes + part * chunks);
+        for (int part = 0; part <= half && i < used; part++) {
+            union op_chunk y = op_load(query + 4 * part * chunks, 8 * i);
             OP_UNROLL
             for (int j = 0; j < 4; j++) {
                 float x = half ? op_from_f16(held[i].u32[2 * part + j / 2] >> j % 2 * 16) : held[i].f32[j];
-                float y = term == metric_cosine ? x : wanted.f32[j];
-                sums[j % 2] = term == metric_l2 ? fmaf(x - y, x - y, sums[j % 2]) : fmaf(x, y, sums[j % 2]);
+                sums[j % 2] = knn_term(sums[j % 2], x, y.f32[j], metric);
             }
         }
     }
     return sums[0] + sums[1];
 }
 
-/* Fills the block's arrays. */
-OP_FUNCTION void knn_measure(const struct op_fields *op, const struct knn_block *block, bool half)
+/* The same for rows of whole chunks, which stay in registers for all the queries. */
+OP_FUNCTION void knn_measure_held(const struct op_fields *op, const struct knn_block *block, bool half)
 {
-    int lanes = (int)op->lanes, shift = __ffs(lanes) - 1, lane = op_thread() & (lanes - 1);
-    int size = half ? 2 : 4, left = block->columns * size - 16 * lane, chunks = (int)op->chunks;
-    int owned = (left + 16 * lanes - 1) >> (shift + 4);
-    for (int base = 0; base < block->rows; base += OP_WIDTH >> shift) {
-        int row = base + (op_thread() >> shift), used = row < block->rows ? owned : 0;
-        const char *at = (const char *)op->data + 16 * lane;
-        at += ((block->first_row + row) * op->d + block->first_column) * size;
-        union op_chunk held[KNN_DEPTH] = {};
-        if (op->d * size % 16 == 0) {
-            OP_UNROLL
-            for (int i = 0; i < KNN_DEPTH; i++)
-                if (i < used)
-                    held[i] = op_load(at, i * lanes);
-        } else {
-            OP_UNROLL
-            for (int i = 0; i < KNN_DEPTH; i++)
-                held[i] = knn_gather(at + 16 * i * lanes, used ? left - 16 * i * lanes : 0, half);
-        }
-        /* The queries arrive while the first rows are on their way. */
-        if (base == 0)
-            knn_stage(op, block, half);
+    int lanes = (int)op->lanes, shift = __ffs(lanes) - 1, size = half ? 2 : 4, chunks = (int)op->chunks;
+    int depth = (chunks + lanes - 1) >> shift, row = op_thread() >> shift;
+    int first = (op_thread() & (lanes - 8)) * depth + op_thread() % 8;
+    int used = min(depth, (block->columns * size / 16 - first + 7) >> 3);
+    const char *at = (const char *)op->data + 16 * first;
+    at += ((block->first_row + row) * op->d + block->first_column) * size;
+    union op_chunk held[KNN_DEPTH] = {};
+    knn_fetch(held, at, row < block->rows ? used : 0);
+    /* The queries arrive while the first rows are on their way. */
+    knn_stage(op, block, half);
 
-        /* Turn -1 is for the row's squares, which lie just before the sums. */
-#pragma unroll 1
-        for (int turn = op->metric == metric_cosine ? -1 : 0; turn < block->queries; turn++) {
-            /* Keeps the compiler from widening every f16 ahead of this loop, for which registers are too few. */
+    int metric = (int)op->metric;
+    for (;;) {
+        OP_NO_UNROLL
+        for (int turn = metric == metric_cosine ? -1 : 0; turn < block->queries; turn++) {
             OP_UNROLL
-            for (int i = 0; i < 4 * KNN_DEPTH; i++)
-                asm volatile("" : "+r"(held[i / 4].u32[i % 4]));
-            const float *query = block->query + max(turn, 0) * (int)op->width + 4 * lane;
-            float sum = turn < 0               ? knn_terms(held, used, query, lanes, chunks, half, metric_cosine)
-                        : op->metric == metric_l2 ? knn_terms(held, used, query, lanes, chunks, half, metric_l2)
-                                               : knn_terms(held, used, query, lanes, chunks, half, metric_dot);
-            sum = knn_lanes_sum(sum, lanes);
-            if (lane == 0 && row < block->rows)
-                block->sums[turn * (int)op->rows + row] = sum;
+            for (int i = 0; half && i < 4 * KNN_DEPTH; i++)
+                KNN_HIDE("+r"(held[i / 4].u32[i % 4]));
+            const float *query = block->query + max(turn, 0) * (int)op->width + 4 * first;
+            float sum = turn < 0              ? knn_terms(held, used, query, chunks, half, metric_cosine)
+                        : metric == metric_l2 ? knn_terms(held, used, query, chunks, half, metric_l2)
+                                              : knn_terms(held, used, query, chunks, half, metric_dot);
+            knn_deliver(block->sums + turn * (int)op->rows + row, sum, lanes, row < block->rows);
         }
+        row += OP_WIDTH >> shift;
+        at += op->d * (size * OP_WIDTH >> shift);
+        KNN_HIDE("+r"(row), "+l"(at));
+        if (__all_sync(~0U, row >= block->rows))
+            return;
+        knn_fetch(held, at, row < block->rows ? used : 0);
     }
+}
+
+OP_FUNCTION void knn_measure(const struct op_fields *op, const struct knn_block *block)
+{
+    bool half = op->data_dtype == OP_F16;
+    if (op->lanes < 8 || op->d & (half ? 7 : 3))
+        knn_measure_plainly(op, block);
+    else if (half)
+        knn_measure_held(op, block, true);
+    else
+        knn_measure_held(op, block, false);
 }
 
 /* Called for the 32 children of a node together, by a warp. */
@@ -255,7 +295,7 @@ OP_FUNCTION unsigned knn_bound(struct knn_search *search, unsigned lowest, int k
     search->lowest[op_thread() % 16 * 33 + op_thread() / 16] = lowest;
     op_sync();
     unsigned key = search->lowest[warp * 33 + lane], bound = knn_warp_min(key);
-#pragma unroll 1
+    OP_NO_UNROLL
     for (; k > 16; k -= 16) {
         if (lane == __ffs(__ballot_sync(~0U, key == bound)) - 1)
             key = KNN_NONE;
@@ -270,7 +310,7 @@ OP_FUNCTION unsigned knn_bound(struct knn_search *search, unsigned lowest, int k
 /* Puts the lowest k of `count` survivors in `best`. Eight threads count the entries ahead of each. */
 OP_FUNCTION void knn_rank(struct knn_search *search, int count, int k)
 {
-#pragma unroll 1
+    OP_NO_UNROLL
     for (int base = 0; base < count; base += OP_WIDTH / 8) {
         int mine = base + op_thread() / 8, ahead = 0;
         unsigned long long entry = search->survivors[min(mine, count - 1)];
@@ -323,6 +363,8 @@ OP_FUNCTION int knn_select(struct knn_search *search, const struct knn_level *le
 
 #else /* The same three functions for a team of one thread. */
 
+#define KNN_HIDE(...)
+
 /* Eight sums side by side become vector instructions. */
 OP_FUNCTION float knn_terms(const float *x, const float *y, int count, bool distance)
 {
@@ -338,8 +380,9 @@ OP_FUNCTION float knn_terms(const float *x, const float *y, int count, bool dist
     return sum;
 }
 
-OP_FUNCTION void knn_measure(const struct op_fields *op, const struct knn_block *block, bool half)
+OP_FUNCTION void knn_measure(const struct op_fields *op, const struct knn_block *block)
 {
+    bool half = op->data_dtype == OP_F16;
     float *widened = block->query;
     for (int row = 0; row < block->rows; row++) {
         long long at = (block->first_row + row) * op->d + block->first_column;
@@ -404,7 +447,7 @@ OP_FUNCTION unsigned knn_total(const struct op_fields *op, const struct knn_bloc
     return knn_key(sums[0], op->metric);
 }
 
-OP_STEP(scan)
+OP_FUNCTION struct knn_block knn_locate(const struct op_fields *op, const struct op_tile *tile)
 {
     /* Tiles that follow each other take the same rows, which the cache then serves. */
     long long stripe = op->batches > 1 ? tile->index / op->batches : tile->index;
@@ -419,13 +462,15 @@ OP_STEP(scan)
     block.query = block.query_squares + KNN_MAX_BATCH;
     block.row_squares = block.query + (int)op->batch * (int)op->width;
     block.sums = block.row_squares + (int)op->rows;
-    if (op->data_dtype == OP_F16)
-        knn_measure(op, &block, true);
-    else
-        knn_measure(op, &block, false);
-    op_sync();
+    return block;
+}
 
+/* Turns the block's sums into levels 0 and 1. */
+OP_FUNCTION void knn_record(const struct op_fields *op, const struct op_tile *tile)
+{
+    struct knn_block block = knn_locate(op, tile);
     int padded = (block.rows + KNN_FAN - 1) / KNN_FAN * KNN_FAN;
+    OP_NO_UNROLL
     for (int i = op_thread(); i < block.queries * padded; i += OP_WIDTH) {
         int query = i < padded ? 0 : i / padded, row = i - query * padded;
         unsigned key = row < block.rows ? knn_total(op, &block, query, row) : KNN_NONE;
@@ -433,6 +478,17 @@ OP_STEP(scan)
         knn_tree(op, block.first_query + query, 0, &size)[id] = key;
         knn_raise(knn_tree(op, block.first_query + query, 1, &size) + id / KNN_FAN, row % KNN_FAN, key);
     }
+}
+
+OP_STEP(scan)
+{
+    struct knn_block block = knn_locate(op, tile);
+    knn_measure(op, &block);
+    op_sync();
+    /* Reading the fields again is cheaper than the registers to keep them. */
+    const struct op_fields *again = op;
+    KNN_HIDE("+l"(again));
+    knn_record(again, tile);
 }
 
 /* Repeat r makes level r + 2. The items are counted for level 2, so higher levels leave most of them idle. */
@@ -472,6 +528,7 @@ OP_STEP(pick)
             break;
         if (found == k)
             bound = (unsigned)(search->best[k - 1] >> 32);
+        OP_NO_UNROLL
         for (int i = op_thread(); i < found; i += OP_WIDTH) {
             unsigned position = (unsigned)search->best[i];
             int place = 0;
@@ -481,6 +538,7 @@ OP_STEP(pick)
         }
         op_sync();
     }
+    OP_NO_UNROLL
     for (int i = op_thread(); i < k; i += OP_WIDTH) {
         unsigned long long entry = i < found ? search->best[i] : 0;
         op->ids[tile->index * k + i] = i < found ? knn_node(&level, (unsigned)entry) : -1;

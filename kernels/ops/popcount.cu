@@ -33,6 +33,7 @@ OP_STEP(count)
     int count = op->n ? (int)(tile->end - tile->begin) : 0, total = 0;
     unsigned mask = op->mask, seen = 0;
     int whole = count / (4 * POPCOUNT_DEPTH * OP_WIDTH) * POPCOUNT_DEPTH * OP_WIDTH;
+    OP_NO_UNROLL
     for (int at = op_thread(); at < whole; at += POPCOUNT_DEPTH * OP_WIDTH) {
         OP_UNROLL
         for (int i = 0; i < POPCOUNT_DEPTH; i++) {
@@ -44,6 +45,7 @@ OP_STEP(count)
             }
         }
     }
+    OP_NO_UNROLL
     for (int i = whole * 4 + op_thread(); i < count; i += OP_WIDTH) {
         total += op_popcount(x[i] & mask);
         seen |= x[i];

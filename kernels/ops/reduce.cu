@@ -103,6 +103,7 @@ OP_FUNCTION struct reduce_part reduce_elements(const unsigned *x, int count, int
 {
     struct reduce_part part = reduce_nothing(dtype == OP_F32);
     int whole = count / (4 * REDUCE_DEPTH * OP_WIDTH) * REDUCE_DEPTH * OP_WIDTH;
+    OP_NO_UNROLL
     for (int at = op_thread(); at < whole; at += REDUCE_DEPTH * OP_WIDTH) {
         union op_chunk held[REDUCE_DEPTH];
         OP_UNROLL
@@ -112,6 +113,7 @@ OP_FUNCTION struct reduce_part reduce_elements(const unsigned *x, int count, int
         for (int i = 0; i < 4 * REDUCE_DEPTH; i++)
             reduce_add(&part, held[i / 4].u32[i % 4], dtype);
     }
+    OP_NO_UNROLL
     for (int i = whole * 4 + op_thread(); i < count; i += OP_WIDTH)
         reduce_add(&part, x[i], dtype);
     return part;

@@ -21,6 +21,7 @@ OP_STEP(apply)
     const float *x = op->x + tile->begin;
     float *y = op->y + tile->begin;
     int count = (int)(tile->end - tile->begin), chunks = count / 4, at = op_thread();
+    OP_NO_UNROLL
     for (; at + (SCALE_DEPTH - 1) * OP_WIDTH < chunks; at += SCALE_DEPTH * OP_WIDTH) {
         union op_chunk held[SCALE_DEPTH];
         OP_UNROLL
@@ -34,6 +35,7 @@ OP_STEP(apply)
             op_store(y, at + i * OP_WIDTH, held[i]);
         }
     }
+    OP_NO_UNROLL
     for (; at < chunks; at += OP_WIDTH) {
         union op_chunk held = op_load(x, at);
         OP_UNROLL
@@ -41,6 +43,7 @@ OP_STEP(apply)
             held.f32[j] *= a;
         op_store(y, at, held);
     }
+    OP_NO_UNROLL
     for (int i = chunks * 4 + op_thread(); i < count; i += OP_WIDTH)
         y[i] = a * x[i];
 }
