@@ -38,7 +38,7 @@ OP_FUNCTION void heat_iterate(float *cells, float alpha, unsigned fixed)
     }
 }
 
-OP_FUNCTION void heat_tile(const struct op_fields *op, const struct op_tile *tile, const float *from, float *to,
+OP_FUNCTION void heat_pass(const struct op_fields *op, const struct op_tile *tile, const float *from, float *to,
                            int iterations)
 {
     /* Cells are numbered from the start of the tile. `end` is the rod's, or else some way past the tile. */
@@ -101,7 +101,7 @@ OP_FUNCTION void heat_tile(const struct op_fields *op, const struct op_tile *til
 #else
 
 /* One thread takes the tile as a single strip. */
-OP_FUNCTION void heat_tile(const struct op_fields *op, const struct op_tile *tile, const float *from, float *to,
+OP_FUNCTION void heat_pass(const struct op_fields *op, const struct op_tile *tile, const float *from, float *to,
                            int iterations)
 {
     long long first = tile->begin ? tile->begin - op->halo : 0;
@@ -137,6 +137,6 @@ OP_STEP(diffuse)
 {
     float *other = op->lone ? op->t : op->spare;
     bool back = tile->repeat % 2 != 0;
-    heat_tile(op, tile, back ? other : op->t, back ? op->t : other,
+    heat_pass(op, tile, back ? other : op->t, back ? op->t : other,
               (int)op->fused + (tile->repeat < op->longer));
 }
