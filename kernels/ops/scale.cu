@@ -3,24 +3,14 @@
 //: in x f32 [*n] each
 //: out y f32 [*n] each
 //: steer a f32 = 1
-//: step apply over n by 16384
+//: step apply over n by 18432
 
-/* Chunks that a thread loads before it stores any. */
-#define SCALE_DEPTH 4
+/* Chunks that a thread loads before it stores any. With more, every call would have registers to save. */
+#define SCALE_DEPTH 3
 
-OP_STEP(apply)
+OP_FUNCTION void scale_many(const float *x, float *y, int count, float a)
 {
-    float a = op->a;
-    /* A small call is all latency, so it takes the shortest way. */
-    if (op->n <= OP_WIDTH) {
-        if (op_thread() < op->n)
-            op->y[op_thread()] = a * op->x[op_thread()];
-        return;
-    }
-
-    const float *x = op->x + tile->begin;
-    float *y = op->y + tile->begin;
-    int count = (int)(tile->end - tile->begin), chunks = count / 4, at = op_thread();
+    int chunks = count / 4, at = op_thread();
     OP_NO_UNROLL
     for (; at + (SCALE_DEPTH - 1) * OP_WIDTH < chunks; at += SCALE_DEPTH * OP_WIDTH) {
         union op_chunk held[SCALE_DEPTH];
@@ -46,4 +36,13 @@ OP_STEP(apply)
     OP_NO_UNROLL
     for (int i = chunks * 4 + op_thread(); i < count; i += OP_WIDTH)
         y[i] = a * x[i];
+}
+
+OP_STEP(apply)
+{
+    /* A small call is all latency, so it takes the shortest way. */
+    if (op->n > OP_WIDTH)
+        scale_many(op->x + tile->begin, op->y + tile->begin, (int)(tile->end - tile->begin), op->a);
+    else if (op_thread() < op->n)
+        op->y[op_thread()] = op->a * op->x[op_thread()];
 }
