@@ -24,8 +24,8 @@ union op_chunk {
 };
 
 /* OP_ON_CARD guards device-only code, OP_WIDTH counts a team's threads, and OP_FUNCTION opens a helper.
- * OP_UNROLL stands before a loop of fixed length whose arrays should live in registers; OP_NO_UNROLL before one
- * that should stay short in code and registers. */
+ * OP_UNROLL stands before a loop of fixed length whose arrays should live in registers; OP_NO_UNROLL before
+ * one that should stay short in code and registers. */
 #ifdef __CUDACC__
 #define OP_ON_CARD 1
 #define OP_WIDTH OP_CARD_WIDTH

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.rpc import raises
 
 METRICS = ["l2", "dot", "cosine"]
@@ -32,7 +33,9 @@ def check(client, data, queries, k, metric, exact=False):
     case = f"{data.dtype} {data.shape} {queries.shape} k={k} {metric}"
     assert result["ids"].shape == result["scores"].shape == (*queries.shape[:-1], k), case
     sign = 1 if metric == "l2" else -1
-    for query, ids, scores in zip(*map(np.atleast_2d, (queries, result["ids"], result["scores"])), strict=True):
+    for query, ids, scores in zip(
+        *map(np.atleast_2d, (queries, result["ids"], result["scores"])), strict=True
+    ):
         truth, sizes = true_scores(data, query, metric)
         found = min(k, np.count_nonzero(~np.isnan(truth)))
         assert np.all(ids[found:] == -1) and np.all(np.isnan(scores[found:])), case
@@ -56,14 +59,42 @@ def test_the_default_is_the_ten_least_squared_distances(client):
 @every_metric
 @both_dtypes
 def test_rows_of_any_width(client, random, dtype, metric):
-    for d in [1, 2, 3, 8, 17, 48, 52, 100, 104, 128, 196, 200, 383, 384, 392, 768, 769, 776, 1536, 1544, 5001]:
+    for d in [
+        1,
+        2,
+        3,
+        8,
+        17,
+        48,
+        52,
+        100,
+        104,
+        128,
+        196,
+        200,
+        383,
+        384,
+        392,
+        768,
+        769,
+        776,
+        1536,
+        1544,
+        5001,
+    ]:
         data = random.standard_normal((int(random.integers(33, 200)), d)).astype(dtype)
         check(client, data, random.standard_normal((2, d)).astype("f4"), 128, metric)
 
 
 @pytest.mark.parametrize("n", [1, 2, 31, 32, 33, 512, 4096, 4097, 131_072, 131_073, 200_003])
 def test_any_number_of_rows_with_ties_to_the_lower_id(client, random, n):
-    for k, spread, metric in [(1, 1000, "l2"), (10, 2, "dot"), (17, 30, "l2"), (128, 5, "l2"), (128, 1000, "dot")]:
+    for k, spread, metric in [
+        (1, 1000, "l2"),
+        (10, 2, "dot"),
+        (17, 30, "l2"),
+        (128, 5, "l2"),
+        (128, 1000, "dot"),
+    ]:
         data, queries = (random.integers(-spread, spread, (rows, 2)).astype("f4") for rows in (n, 2))
         check(client, data, queries, k, metric, exact=True)
 
@@ -149,7 +180,13 @@ def test_a_zero_vector_has_cosine_zero(client):
 
 def test_every_f16_is_read_exactly(client):
     values = np.arange(2**16, dtype="u2").view("f2")
-    for part in [values[:128], values[960:1088], values[31_680:31_808], values[::512], values[32_768 + 3 :: 256]]:
+    for part in [
+        values[:128],
+        values[960:1088],
+        values[31_680:31_808],
+        values[::512],
+        values[32_768 + 3 :: 256],
+    ]:
         with np.errstate(invalid="ignore"):
             check(client, part.reshape(-1, 1), np.ones(1, "f4"), 128, "dot", exact=True)
 
@@ -162,7 +199,12 @@ def test_empty_arrays(client, n, d, q, metric):
 
 @pytest.mark.parametrize(
     ("word", "change"),
-    [("k", {"k": 0}), ("128", {"k": 129}), ("cosine", {"metric": "l1"}), ("query", {"query": np.ones(3, "f4")})],
+    [
+        ("k", {"k": 0}),
+        ("128", {"k": 129}),
+        ("cosine", {"metric": "l1"}),
+        ("query", {"query": np.ones(3, "f4")}),
+    ],
 )
 def test_bad_arguments_are_named(client, word, change):
     with raises("BAD_ARGUMENT", word):
@@ -172,8 +214,8 @@ def test_bad_arguments_are_named(client, word, change):
 @every_metric
 @both_dtypes
 def test_handwritten_digits_agree_with_faiss(client, dtype, metric):
-    """The data is Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak (UCI Machine Learning
-    Repository, CC BY 4.0), from the copy that scikit-learn ships."""
+    """The data is Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak (UCI Machine
+    Learning Repository, CC BY 4.0), from the copy that scikit-learn ships."""
     faiss = pytest.importorskip("faiss")
     digits = pytest.importorskip("sklearn.datasets").load_digits().data.astype("f4", order="C")
     result = check(client, digits[50:].astype(dtype), digits[:50], 10, metric, exact=metric != "cosine")

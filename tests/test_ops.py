@@ -1,9 +1,10 @@
-"""The built-in ops but knn, against NumPy, at sizes on both sides of each edge of a chunk, a team and a tile."""
+"""The built-in ops but knn, against NumPy, at sizes around the edges of a chunk, a team and a tile."""
 
 import math
 
 import numpy as np
 import pytest
+
 from support.rpc import DTYPES, raises
 
 SIZES = [0, 1, 2, 3, 4, 5, 17, 511, 512, 513, 2049, 6143, 8191, 8192, 8197, 18432, 18433, 32768, 32769]
@@ -147,7 +148,22 @@ def test_popcount_counts_under_the_mask(client, random, mask):
 
 @pytest.mark.parametrize("iterations", [0, 1, 2, 5, 55, 56, 57, 112, 113, 225])
 def test_heat_follows_float64_across_strips_tiles_and_passes(client, random, iterations):
-    for size in [0, 1, 2, 3, 4, 13, 272, 273, 377, 4352, 4353, 6016, 6017, int(random.integers(8000, 20_000))]:
+    for size in [
+        0,
+        1,
+        2,
+        3,
+        4,
+        13,
+        272,
+        273,
+        377,
+        4352,
+        4353,
+        6016,
+        6017,
+        int(random.integers(8000, 20_000)),
+    ]:
         rod, alpha = random.uniform(-1, 1, size).astype("f4"), random.choice([0.1, 0.4, 0.5])
         result = client.run("heat", t=rod, alpha=alpha, iterations=iterations)["t"]
         np.testing.assert_allclose(result, diffused(rod, alpha, iterations), rtol=0, atol=3e-6)
@@ -168,10 +184,14 @@ def test_heat_gives_the_same_bits_however_the_iterations_are_grouped(client, ran
     client.put("rod", rod)
     for iterations in [1, 7, 56, 66]:
         client.run("heat", t="rod", alpha=0.5, iterations=iterations)
-    np.testing.assert_array_equal(client.get("rod"), client.run("heat", t=rod, alpha=0.5, iterations=130)["t"])
+    np.testing.assert_array_equal(
+        client.get("rod"), client.run("heat", t=rod, alpha=0.5, iterations=130)["t"]
+    )
 
 
-@pytest.mark.parametrize(("name", "value"), [("alpha", 0.51), ("alpha", -0.1), ("alpha", math.nan), ("iterations", -1)])
+@pytest.mark.parametrize(
+    ("name", "value"), [("alpha", 0.51), ("alpha", -0.1), ("alpha", math.nan), ("iterations", -1)]
+)
 def test_heat_refuses_what_would_not_be_stable(client, name, value):
     with raises("BAD_ARGUMENT", name):
         client.run("heat", t=np.zeros(5, "f4"), **{"alpha": 0.1, name: value})

@@ -1,9 +1,9 @@
 /* heat: explicit diffusion along a rod whose ends stay fixed. Run by the worker's teams.
  *
  * A pass does many iterations without touching memory. It cuts the rod into strips of 384 cells that overlap:
- * each iteration spoils one more cell at both edges of a strip, so `halo` cells there are thrown away. A tile is
- * 16 strips, one for each warp. Passes go from t to spare and back, so there is an even number of them, unless
- * the rod is a lone tile, which works in place. */
+ * each iteration spoils one more cell at both edges of a strip, so `halo` cells there are thrown away. A tile
+ * is 16 strips, one for each warp. Passes go from t to spare and back, so there is an even number of them,
+ * unless the rod is a lone tile, which works in place. */
 //: summary each iteration, t[i] += alpha (t[i+1] - 2 t[i] + t[i-1]); both ends stay fixed
 //: inout t f32 [n]
 //: steer alpha f32 from 0 to 0.5
@@ -38,8 +38,8 @@ OP_FUNCTION void heat_iterate(float *cells, float alpha, unsigned fixed)
     }
 }
 
-OP_FUNCTION void heat_pass(const struct op_fields *op, const struct op_tile *tile, const float *from, float *to,
-                           int iterations)
+OP_FUNCTION void heat_pass(const struct op_fields *op, const struct op_tile *tile, const float *from,
+                           float *to, int iterations)
 {
     /* Cells are numbered from the start of the tile. `end` is the rod's, or else some way past the tile. */
     int halo = (int)op->halo, kept = (int)op->kept, begin = tile->begin ? -halo : 0;
@@ -101,8 +101,8 @@ OP_FUNCTION void heat_pass(const struct op_fields *op, const struct op_tile *til
 #else
 
 /* One thread takes the tile as a single strip. */
-OP_FUNCTION void heat_pass(const struct op_fields *op, const struct op_tile *tile, const float *from, float *to,
-                           int iterations)
+OP_FUNCTION void heat_pass(const struct op_fields *op, const struct op_tile *tile, const float *from,
+                           float *to, int iterations)
 {
     long long first = tile->begin ? tile->begin - op->halo : 0;
     long long end = tile->end + op->halo < op->n ? tile->end + op->halo : op->n;
@@ -118,7 +118,8 @@ OP_FUNCTION void heat_pass(const struct op_fields *op, const struct op_tile *til
         for (; i + 4 < count; i += 4) {
             float four[4];
             for (int j = 0; j < 4; j++)
-                four[j] = old[i + j] + alpha * ((old[i + j + 1] - old[i + j]) - (old[i + j] - old[i + j - 1]));
+                four[j] =
+                    old[i + j] + alpha * ((old[i + j + 1] - old[i + j]) - (old[i + j] - old[i + j - 1]));
             __builtin_memcpy(next + i, four, sizeof four);
         }
         for (; i + 1 < count; i++)

@@ -1,12 +1,13 @@
 /* knn: exact nearest rows. Run by the worker's teams.
  *
- * The scan selects nothing, so that it runs at the speed of memory. It gives each row a key (lower is better),
- * which is level 0 of a tree for each query; a node above holds the lowest key of 32 below. The best k rows lie
- * under the best k nodes of every level, so `pick` goes down from the top, looking at 4096 keys or fewer a level.
+ * The scan selects nothing, so that it runs at the speed of memory. It gives each row a key (lower is
+ * better), which is level 0 of a tree for each query; a node above holds the lowest key of 32 below. The best
+ * k rows lie under the best k nodes of every level, so `pick` goes down from the top, looking at 4096 keys or
+ * fewer a level.
  *
  * A tile of the scan is `rows` rows against `batch` queries, and `lanes` threads share a row. Rows wider than
- * 3 KiB are scanned in slices, one to a repeat, with their running sums in `carry`. Every row is summed in the
- * same order, so equal rows get equal scores. */
+ * 3 KiB are scanned in slices, one to a repeat, with their running sums in `carry`. Every row is summed in
+ * the same order, so equal rows get equal scores. */
 //: summary the k rows of data nearest to each query, best first
 //: in data f32|f16 [n, d]
 //: in query f32 [q?, d]
@@ -23,7 +24,8 @@
 //: let unit = max(32, 512 / lanes)
 //: let most = min(9216 / chunks, (5112 - batch * width) / (batch + 1)) / unit
 //: let rows = unit * max(1, min(most, ceil(n, 240 * unit) * batches))
-//: let top = (n > 4096) + (n > 131072) + (n > 4194304) + (n > 134217728) + (n > 4294967296) + (n > 137438953472)
+//: require n <= 0x2000000000 else data has more than 2^37 rows
+//: let top = (n > 0x1000) + (n > 0x20000) + (n > 0x400000) + (n > 0x8000000) + (n > 0x100000000)
 //: let tree = 32 * (ceil(n, 31) + top + 2)
 //: scratch keys u32 [q, tree]
 //: scratch carry f32 [slices > 1 ? q : 0, n, 3]
@@ -47,8 +49,8 @@ struct knn_block {
     float *sums;          /* [batch][op->rows] */
 };
 
-/* The candidates of a level are the children of `parents`, which ascend, or at the top all of it. An entry is a
- * key above a candidate's position, so that the order of entries breaks ties to the lower id. */
+/* The candidates of a level are the children of `parents`, which ascend, or at the top all of it. An entry is
+ * a key above a candidate's position, so that the order of entries breaks ties to the lower id. */
 struct knn_search {
     long long parents[2][KNN_MAX_K]; /* by the level's parity */
     unsigned long long best[KNN_MAX_K], survivors[OP_CARD_WIDTH];
@@ -149,7 +151,8 @@ OP_FUNCTION void knn_stage(const struct op_fields *op, const struct knn_block *b
     for (unsigned i = op_thread(); i < block->queries * width; i += OP_WIDTH) {
         unsigned which = i < width ? 0 : i / width, column = i - which * width;
         unsigned place = split ? column / 4 % 2 * (width / 2) + column / 8 * 4 + column % 4 : column;
-        block->query[which * width + place] = (int)column < block->columns ? query[which * op->d + column] : 0;
+        block->query[which * width + place] =
+            (int)column < block->columns ? query[which * op->d + column] : 0;
     }
     op_sync();
     if (op->metric == metric_cosine && op_thread() / 32 < block->queries) {
@@ -190,7 +193,8 @@ OP_FUNCTION void knn_measure_plainly(const struct op_fields *op, const struct kn
                 OP_UNROLL
                 for (int i = 0; i < KNN_DEPTH; i++) {
                     int column = min(first + i * lanes, block->columns - 1);
-                    held[i] = size == 2 ? ((const unsigned short *)at)[column] : ((const unsigned *)at)[column];
+                    held[i] =
+                        size == 2 ? ((const unsigned short *)at)[column] : ((const unsigned *)at)[column];
                 }
                 OP_UNROLL
                 for (int i = 0; i < KNN_DEPTH; i++) {
@@ -395,8 +399,9 @@ OP_FUNCTION void knn_measure(const struct op_fields *op, const struct knn_block 
             const float *y = op->query + (block->first_query + i) * op->d + block->first_column;
             if (op->metric == metric_cosine && row == 0)
                 block->query_squares[i] = knn_terms(y, y, block->columns, false);
-            block->sums[i * op->rows + row] = op->metric == metric_l2 ? knn_terms(x, y, block->columns, true)
-                                                                   : knn_terms(x, y, block->columns, false);
+            block->sums[i * op->rows + row] = op->metric == metric_l2
+                                                  ? knn_terms(x, y, block->columns, true)
+                                                  : knn_terms(x, y, block->columns, false);
         }
     }
 }

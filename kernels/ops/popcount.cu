@@ -1,6 +1,6 @@
 /* popcount: counts bits. Run by the worker's teams.
  *
- * Many tiles add to a tally that a first step clears and a last one reports. A lone tile reports for itself. */
+ * Many tiles add to a tally that a first step clears and a last one reports. A lone tile needs neither. */
 //: summary counts the set bits of all x[i] & mask (total), and of their OR (union)
 //: in x u32 [*n]
 //: steer mask u32 = 4294967295

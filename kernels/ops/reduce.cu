@@ -1,8 +1,8 @@
 /* reduce: the sum, least and greatest of an array. Run by the worker's teams.
  *
- * Each tile leaves a part, and parts are combined in an order that only n decides, so the bits are the same on
- * every run. Whichever step has a single tile writes the outputs. An empty array gives the sum 0, the dtype's
- * greatest value as min and its least as max. */
+ * Each tile leaves a part, and parts are combined in an order that only n decides, so the bits are the same
+ * on every run. Whichever step has a single tile writes the outputs. An empty array gives the sum 0, the
+ * dtype's greatest value as min and its least as max. */
 //: summary the sum, min and max of x; a NaN makes all three NaN
 //: in x f32|i32|u32 [*n]
 //: out sum wide(x) []
