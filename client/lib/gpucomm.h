@@ -193,7 +193,7 @@ typedef struct gpucomm_reply {
  * the replies that come meanwhile. `id` may be NULL. */
 int gpucomm_send(gpucomm *client, const char *method, const gpucomm_value *params, size_t count,
                  uint64_t *id);
-/* Waits until every queued request has been written. */
+/* Waits until no request is queued. If the connection is lost, their replies say so. */
 int gpucomm_flush(gpucomm *client, int timeout_ms);
 /* Takes the next reply, or that to one request. GPUCOMM_OK says that `reply` is filled: see reply->code.
  * GPUCOMM_TIMEOUT and GPUCOMM_INTERRUPTED leave the request pending; GPUCOMM_NOT_FOUND says that none is. */

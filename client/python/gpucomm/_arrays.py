@@ -1,0 +1,115 @@
+"""NumPy arrays to and from the protocol's. No conversion here changes a value, beyond rounding to a float."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .errors import BadArgument
+
+Array = NDArray[Any]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(f"<{name[0]}{int(name[1:]) // 8}") for name in "u8 i32 u32 i64 u64 f16 f32 f64".split()
+}
+NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_WIDER = {"b1": "u8", "i1": "i32", "i2": "i32", "u2": "u32"}
+
+
+def carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The protocol's dtype that holds every value of a NumPy dtype."""
+    name = _WIDER.get(dtype.str[1:]) or NAMES.get(dtype.newbyteorder("<"))
+    if name is None:
+        raise BadArgument(f"an array of {dtype} cannot be sent; the dtypes are {' '.join(DTYPES)}")
+    return DTYPES[name]
+
+
+def parse_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Takes NumPy's dtypes and the protocol's names. The protocol's come first: "u8" is one byte."""
+    try:
+        return DTYPES[dtype] if isinstance(dtype, str) and dtype in DTYPES else carrier(np.dtype(dtype))
+    except TypeError:
+        raise BadArgument(f"{dtype!r} is no dtype; the dtypes are {' '.join(DTYPES)}") from None
+
+
+def _from_list(values: Any, dtype: np.dtype[Any]) -> Array:
+    try:
+        array = np.asarray(values)
+        # NumPy reads a list as floats if no one integer type holds it all, which would round large integers.
+        if dtype.kind != "f" and array.dtype.kind == "f" and not hasattr(values, "dtype"):
+            exact = np.array(values, dtype=object)
+            if all(isinstance(value, int) for value in exact.flat):
+                limits = np.iinfo(dtype)
+                if all(limits.min <= value <= limits.max for value in exact.flat):
+                    return exact.astype(dtype)
+        return array
+    except ValueError as error:
+        raise BadArgument(f"not an array of numbers: {error}") from None
+
+
+def as_array(values: ArrayLike, dtype: np.dtype[Any] | None = None) -> Array:
+    """An array in one of the protocol's dtypes: the one given, or else its own, or f32 for plain numbers."""
+    if np.ma.is_masked(values):
+        raise BadArgument("a masked array would lose its mask; fill it first")
+    if dtype is None:
+        plain = isinstance(values, (list, tuple, int, float)) and not hasattr(values, "dtype")
+        dtype = DTYPES["f32"] if plain else carrier(np.asarray(values).dtype)
+    array = _from_list(values, dtype)
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind not in "biuf":
+        raise BadArgument(f"values of type {array.dtype} cannot become {NAMES[dtype]}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if dtype.kind == "f":
+            fits = np.array_equal(np.isinf(converted), np.isinf(array))
+        else:
+            limits = np.iinfo(dtype)
+            fits = not array.size or (
+                limits.min <= array.min().item()
+                and array.max().item() <= limits.max
+                and (array.dtype.kind != "f" or np.array_equal(converted, array))
+            )
+    if not fits:
+        raise BadArgument(f"a value does not fit in {NAMES[dtype]}")
+    return converted
+
+
+def encode(value: Any) -> Any:
+    """What msgpack is to pack in place of a value that it does not know."""
+    if type(value) is np.ndarray and (name := NAMES.get(value.dtype)):
+        return {"dtype": name, "shape": value.shape, "data": value.tobytes()}
+    if isinstance(value, (np.integer, np.floating, np.bool_)):
+        return value.item()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "__array__"):
+        return encode(as_array(value))
+    if isinstance(value, int):
+        raise BadArgument("an integer does not fit in 64 bits")
+    raise BadArgument(f"a value of type {type(value).__name__} cannot be sent")
+
+
+def decode(array: dict[str, Any]) -> Array:
+    return np.ndarray(array["shape"], DTYPES[array["dtype"]], bytearray(array["data"]))
+
+
+def decode_all(value: Any) -> Any:
+    """A result with each array in it decoded. Only an array's dtype, shape and data are kept."""
+    if type(value) is list:
+        return [decode_all(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if type(value.get("data")) is bytes and "dtype" in value and "shape" in value:
+        return decode(value)
+    return {key: decode_all(item) for key, item in value.items()}
+
+
+def decode_outputs(outputs: dict[str, Any] | None) -> dict[str, Any]:
+    if not outputs:
+        return {}
+    for name, value in outputs.items():
+        if type(value) is dict:
+            outputs[name] = decode(value)
+    return outputs

@@ -1,0 +1,165 @@
+/* gpucomm._native: libgpucomm's lane calls and fork count, for Python. lane.py keeps to one thread at a time.
+ * A failure is returned as its "CODE: text", since the exception classes are Python's. */
+#define Py_LIMITED_API 0x030a0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "client/lib/caller.h"
+#include "client/lib/failure.h"
+#include "client/lib/process.h"
+#include "proto/wire.h"
+
+/* How long a call waits between looks at Python's signals. */
+#define SLICE_NS (20 * NS_PER_MS)
+#define MAX_TIMEOUT_S 1e9
+
+struct lane {
+    struct caller caller;
+    PyObject *held; /* the wake-up, and views that keep the payloads in place */
+};
+
+static PyObject *error_text(void)
+{
+    return PyUnicode_DecodeUTF8(gpucomm_error(), (Py_ssize_t)strlen(gpucomm_error()), "replace");
+}
+
+static void free_lane(struct lane *lane)
+{
+    caller_close(&lane->caller);
+    Py_XDECREF(lane->held);
+    PyMem_Free(lane);
+}
+
+static void free_capsule(PyObject *capsule)
+{
+    free_lane(PyCapsule_GetPointer(capsule, NULL));
+}
+
+static PyObject *open_lane(PyObject *module, PyObject *args)
+{
+    (void)module;
+    int memfd, socket, tagged, on_cpu;
+    unsigned long long version, bytes, header, request_offset, reply_offset;
+    PyObject *wake, *request, *reply;
+    if (!PyArg_ParseTuple(args, "ii(KKKKK)ppSYY", &memfd, &socket, &version, &bytes, &header, &request_offset,
+                          &reply_offset, &tagged, &on_cpu, &wake, &request, &reply))
+        return NULL;
+    struct caller_setup setup = {.version = version,
+                                 .bytes = bytes,
+                                 .header_offset = header,
+                                 .request_offset = request_offset,
+                                 .request_bytes = (uint64_t)PyByteArray_Size(request),
+                                 .reply_offset = reply_offset,
+                                 .reply_bytes = (uint64_t)PyByteArray_Size(reply),
+                                 .tagged = tagged,
+                                 .on_cpu = on_cpu,
+                                 .socket = socket,
+                                 .wake = PyBytes_AsString(wake),
+                                 .wake_bytes = (size_t)PyBytes_Size(wake),
+                                 .input = PyByteArray_AsString(request),
+                                 .output = PyByteArray_AsString(reply)};
+    struct lane *lane = PyMem_Calloc(1, sizeof *lane);
+    if (!lane)
+        return PyErr_NoMemory();
+    if (caller_open(&lane->caller, &setup, memfd)) {
+        free_lane(lane);
+        return error_text();
+    }
+    lane->held =
+        Py_BuildValue("(ONN)", wake, PyMemoryView_FromObject(request), PyMemoryView_FromObject(reply));
+    PyObject *capsule = lane->held ? PyCapsule_New(lane, NULL, free_capsule) : NULL;
+    if (!capsule)
+        free_lane(lane);
+    return capsule;
+}
+
+/* The rest of a call that outlasted the first spin, without the GIL. */
+static PyObject *call_slowly(struct caller *caller, bool begun, double timeout_s)
+{
+    int64_t now_ns = process_now_ns();
+    int64_t deadline_ns =
+        timeout_s < MAX_TIMEOUT_S ? now_ns + (timeout_s > 0 ? (int64_t)(timeout_s * 1e9) : 0) : INT64_MAX;
+    for (;;) {
+        PyThreadState *thread = PyEval_SaveThread();
+        int code =
+            caller_call(caller, &begun, deadline_ns - now_ns < SLICE_NS ? deadline_ns : now_ns + SLICE_NS);
+        now_ns = process_now_ns();
+        PyEval_RestoreThread(thread);
+        if (code == GPUCOMM_AGAIN && PyErr_CheckSignals()) {
+            caller_give_up(caller, begun, GPUCOMM_INTERRUPTED);
+            return NULL;
+        }
+        if (code == GPUCOMM_AGAIN && now_ns >= deadline_ns)
+            code = caller_give_up(caller, begun, GPUCOMM_TIMEOUT);
+        if (code != GPUCOMM_AGAIN)
+            return code ? error_text() : Py_NewRef(Py_None);
+    }
+}
+
+static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    (void)module;
+    if (count != 2)
+        return PyErr_Format(PyExc_TypeError, "call takes a lane and a timeout");
+    double timeout_s = args[1] == Py_None ? MAX_TIMEOUT_S : PyFloat_AsDouble(args[1]);
+    struct lane *lane = timeout_s < 0 && PyErr_Occurred() ? NULL : PyCapsule_GetPointer(args[0], NULL);
+    if (!lane)
+        return NULL;
+    bool begun;
+    int code = caller_try(&lane->caller, &begun);
+    if (code == GPUCOMM_AGAIN)
+        return call_slowly(&lane->caller, begun, timeout_s);
+    return code ? error_text() : Py_NewRef(Py_None);
+}
+
+static PyObject *half_call(PyObject *capsule, int (*half)(struct caller *))
+{
+    struct lane *lane = PyCapsule_GetPointer(capsule, NULL);
+    if (!lane)
+        return NULL;
+    int code = half(&lane->caller);
+    return code && code != GPUCOMM_AGAIN ? error_text() : PyBool_FromLong(!code);
+}
+
+static PyObject *begin(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    return half_call(capsule, caller_begin);
+}
+
+static PyObject *poll_call(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    return half_call(capsule, caller_poll);
+}
+
+/* Unlike os.register_at_fork, this also sees the forks of servers written in C. */
+static PyObject *generation(PyObject *module, PyObject *nothing)
+{
+    (void)module;
+    (void)nothing;
+    return PyLong_FromUnsignedLong(process_generation);
+}
+
+static PyMethodDef functions[] = {
+    {"generation", generation, METH_NOARGS, "Differs between a process and its forked children."},
+    {"open_lane", open_lane, METH_VARARGS, "Maps a lane."},
+    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, "Makes one call."},
+    {"begin", begin, METH_O, "Begins a call; False while an earlier one runs."},
+    {"poll", poll_call, METH_O, "True once the call has ended."},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gpucomm._native",
+                                        .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void);
+PyMODINIT_FUNC PyInit__native(void)
+{
+    if (process_watch_forks())
+        return PyErr_NoMemory();
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddStringConstant(module, "VERSION", WIRE_RELEASE))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,81 @@
+"""Operations, written once for both clients.
+
+A plan is a generator. It yields each request, and is resumed with the answered ticket or with the exception.
+"""
+
+import math
+import os
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from ._arrays import decode_all
+from ._link import Link, Params, Ticket
+from .errors import Cancelled, from_text
+from .results import Progress
+
+T = TypeVar("T")
+
+
+class Step(NamedTuple):
+    method: str
+    params: Params
+    link: Link | None = None  # the only connection on which the request makes sense
+
+
+Plan = Generator[Step, Ticket, T]
+Args = Mapping[str, Any] | None
+
+
+def call(method: str, /, **params: Any) -> Plan[Any]:
+    return decode_all((yield Step(method, params)).result)
+
+
+def milliseconds(timeout: float | None) -> int | None:
+    """On the wire 0 means no limit, so the shortest time is 1."""
+    return None if timeout is None or timeout == math.inf else max(1, math.ceil(timeout * 1000))
+
+
+def job_params(
+    op: str, args: Args, named: Params, rounds: int, priority: str | None, timeout: float | None
+) -> Params:
+    params: Params = {"op": op, "args": {**args, **named} if args else named}
+    if rounds != 1:
+        params["rounds"] = rounds
+    if priority is not None:
+        params["priority"] = priority
+    if timeout is not None:
+        params["timeout_ms"] = milliseconds(timeout)
+    return params
+
+
+def submit(params: Params, gated: bool) -> Plan[int]:
+    job: int = (yield Step("submit", {**params, "gated": gated})).result["job"]
+    return job
+
+
+def wait(job: int, round: int | None, timeout: float | None) -> Plan[Progress]:
+    return call("wait", job=job, round=round, timeout_ms=milliseconds(timeout))
+
+
+def job_result(job: int, timeout: float | None) -> Plan[dict[str, Any]]:
+    progress = yield from wait(job, None, timeout)
+    if progress["state"] != "done":
+        raise from_text(progress["error"]) if progress["error"] else Cancelled(f"job {job} was cancelled")
+    return progress["outputs"] or {}
+
+
+def steer(
+    job: int, args: Args, named: Params, data_ready: int | None, pause: bool | None, stop: bool | None
+) -> Plan[None]:
+    flags = {"data_ready": data_ready, "pause": pause, "stop": stop}
+    given = {name: int(value) for name, value in flags.items() if value is not None}
+    return call("flag.set", job=job, flags=given, args={**(args or {}), **named})
+
+
+def load(name: str, source: str | os.PathLike[str], public: bool) -> Plan[list[str]]:
+    params: Params = {"name": name, "source": source, "public": public}
+    if not isinstance(source, str):
+        with open(source, "rb") as file:
+            params.update(source=file.read(), file=os.path.basename(source))
+    names: list[str] = (yield Step("op.load", params)).result["ops"]
+    return names

@@ -1,0 +1,209 @@
+"""The blocking client."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _buffers, _plans
+from ._arrays import Array, decode_outputs
+from ._blocking import BlockingLink, BlockingSession, Pending
+from ._link import SocketPath
+from ._plans import Args
+from .job import Job
+from .lane import Form, Lane, lane_params
+from .region import Region, Shape, open_region
+from .results import BufferInfo, Progress, Snapshot
+
+
+class Client:
+    """A connection to the daemon, which threads may share and a forked child may go on using.
+
+    `socket` defaults to $GPUCOMM_SOCKET, then the user's socket if it exists, then the system's.
+    `timeout` bounds the wait for each reply, in seconds; a request that is given up on is still carried out.
+
+    A lost connection is made again by the next request, and nothing is sent twice. After the daemon has
+    restarted, requests are refused until Stale has been raised once.
+    """
+
+    def __init__(self, socket: SocketPath = None, *, timeout: float | None = None) -> None:
+        self._session = BlockingSession(socket, timeout)
+        self._perform = self._session.perform
+        self.socket = self._session.path
+
+    def close(self) -> None:
+        """The daemon cancels unfinished `run`s, and deletes temp buffers and regions. Lanes stay open."""
+        self._session.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, method: str, /, **params: Any) -> Any:
+        """Calls any method of the protocol. Arrays in the result become NumPy's."""
+        return self._perform(_plans.call(method, **params))
+
+    def send(self, method: str, /, **params: Any) -> Pending:
+        """As `call`, without waiting for the reply, so that requests can be pipelined."""
+        return Pending(self._session, self._session.send(method, params))
+
+    def status(self) -> dict[str, Any]:
+        return self._perform(_plans.call("status"))
+
+    def run(
+        self,
+        op: str,
+        args: Args = None,
+        /,
+        *,
+        rounds: int = 1,
+        priority: str | None = None,
+        timeout: float | None = None,
+        **named: Any,
+    ) -> dict[str, Any]:
+        """Runs an op and returns its outputs. An array argument is an array, a list or a buffer's name.
+
+        The op's arguments are keywords, or go in `args` where a name is taken. `timeout` fails the job.
+        """
+        session = self._session
+        ticket = session.send("run", _plans.job_params(op, args, named, rounds, priority, timeout))
+        return decode_outputs(session.finish(ticket, session.timeout).result["outputs"])
+
+    def submit(
+        self,
+        op: str,
+        args: Args = None,
+        /,
+        *,
+        rounds: int = 1,
+        gated: bool = False,
+        priority: str | None = None,
+        timeout: float | None = None,
+        **named: Any,
+    ) -> Job:
+        """As `run`, but returns at once. `rounds=-1` is endless."""
+        params = _plans.job_params(op, args, named, rounds, priority, timeout)
+        return self.job(self._perform(_plans.submit(params, gated)))
+
+    def job(self, id: int) -> Job:
+        return Job(self._session, id)
+
+    def jobs(self) -> list[Progress]:
+        return self._perform(_plans.call("job.list"))
+
+    def ops(self) -> list[dict[str, Any]]:
+        return self._perform(_plans.call("op.list"))
+
+    def load(self, name: str, source: str | os.PathLike[str], *, public: bool = False) -> list[str]:
+        """Loads an op. A str is its text, and a path object names its file."""
+        return self._perform(_plans.load(name, source, public))
+
+    def unload(self, name: str) -> None:
+        self._perform(_plans.call("op.unload", name=name))
+
+    def create(
+        self,
+        name: str,
+        dtype: DTypeLike,
+        shape: Shape,
+        *,
+        keep: bool = False,
+        temp: bool = False,
+        shared: bool = False,
+    ) -> None:
+        """Makes a buffer of zeros."""
+        self._perform(_buffers.create(name, dtype, shape, keep, temp, shared))
+
+    def put(
+        self,
+        name: str,
+        values: ArrayLike,
+        dtype: DTypeLike | None = None,
+        *,
+        keep: bool = False,
+        temp: bool = False,
+        shared: bool = False,
+        live: bool = False,
+    ) -> None:
+        """Makes a buffer of these values, or overwrites one of the same dtype and shape.
+
+        An array keeps its dtype and plain numbers become f32, unless `dtype` converts them.
+        """
+        self._perform(_buffers.put(name, values, dtype, keep, temp, shared, live))
+
+    def write(self, name: str, values: ArrayLike, offset: int = 0, *, live: bool = False) -> None:
+        """Writes from element `offset` on. Plain numbers take the buffer's dtype; an array must have it."""
+        self._perform(_buffers.write(name, values, offset, live))
+
+    def get(
+        self,
+        name: str,
+        offset: int = 0,
+        count: int | None = None,
+        *,
+        live: bool = False,
+        out: Array | None = None,
+    ) -> Array:
+        """Reads a whole buffer in its shape, or a run of its elements as a flat array."""
+        return self._perform(_buffers.snapshot(name, offset, count, live, out)).array
+
+    def snapshot(
+        self, name: str, offset: int = 0, count: int | None = None, *, out: Array | None = None
+    ) -> Snapshot:
+        """A live `get`, with the round that it shows."""
+        return self._perform(_buffers.snapshot(name, offset, count, True, out))
+
+    def save(self, name: str, *, live: bool = False) -> int | None:
+        """Writes a kept buffer to disk. If live, returns the round that was saved."""
+        return (self._perform(_plans.call("buffer.save", name=name, live=live)) or {}).get("round")
+
+    def delete(self, name: str) -> None:
+        self._perform(_plans.call("buffer.delete", name=name))
+
+    def describe(self, name: str) -> BufferInfo:
+        return self._perform(_buffers.describe(name))
+
+    def buffers(self) -> list[BufferInfo]:
+        return self._perform(_plans.call("buffer.list"))
+
+    def region(self, size: int) -> Region:
+        """Opens `size` bytes that the card copies to and from directly."""
+        return self._perform(open_region(size))
+
+    def write_from(
+        self, region: Region, array: Array, name: str, offset: int = 0, *, live: bool = False
+    ) -> None:
+        """Writes an array that lies in the region to a buffer, in one request and with no host copy."""
+        self._perform(_buffers.through_region(True, name, region, array, offset, live))
+
+    def read_into(
+        self, region: Region, array: Array, name: str, offset: int = 0, *, live: bool = False
+    ) -> int | None:
+        """The reverse of `write_from`. If live, returns the round that was read."""
+        return self._perform(_buffers.through_region(False, name, region, array, offset, live))
+
+    def lane(
+        self,
+        op: str,
+        inputs: Mapping[str, Form],
+        args: Args = None,
+        /,
+        *,
+        priority: str | None = None,
+        handoff: str | None = None,
+        **named: Any,
+    ) -> Lane:
+        """Prepares a call. `inputs` change with each call: each is an example array or `(dtype, shape)`."""
+        session = self._session
+        params = lane_params(op, inputs, args, named, priority, handoff)
+        session.check_open()
+        link = BlockingLink.connect(session.path, session.timeout)
+        try:
+            ticket = link.send("lane.open", {**params, "epoch": session.epoch}, session.timeout)
+            return Lane(session.finish(ticket, session.timeout), list(inputs))
+        except BaseException:
+            link.close()
+            raise

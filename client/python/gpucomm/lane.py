@@ -1,0 +1,246 @@
+"""Lanes: prepared calls through shared memory, which the worker polls for itself."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _native
+from ._arrays import DTYPES, NAMES, Array, as_array, parse_dtype
+from ._blocking import deadline_after
+from ._link import Params, Ticket
+from ._plans import Args
+from .errors import BadArgument, NotFound, ProtocolError, Timeout, from_text
+from .region import Shape, memfd_of, parse_shape
+
+Form = Array | tuple[DTypeLike, Shape]
+Out = Array | Mapping[str, Array] | None
+
+# An asyncio call gives the loop a turn between polls for this long, and then sleeps between them.
+ASYNC_SPIN_S = 0.001
+ASYNC_SLEEP_S = 0.001
+
+
+def lane_params(
+    op: str, inputs: Mapping[str, Form], args: Args, named: Params, priority: str | None, handoff: str | None
+) -> Params:
+    forms = {}
+    for name, form in inputs.items():
+        dtype, shape = form if isinstance(form, tuple) else (form.dtype, form.shape)
+        forms[name] = {"dtype": NAMES[parse_dtype(dtype)], "shape": parse_shape(shape)}
+    return {
+        "op": op,
+        "args": {**(args or {}), **named},
+        "inputs": forms,
+        "priority": priority,
+        "handoff": handoff,
+    }
+
+
+def _arrays_of(port: dict[str, Any], payload: bytearray) -> dict[str, Array]:
+    return {
+        entry["name"]: np.ndarray(
+            entry["shape"], DTYPES[entry["dtype"]], memoryview(payload), entry["offset"]
+        )
+        for entry in port["arrays"]
+    }
+
+
+class _LaneBase:
+    def __init__(self, ticket: Ticket, input_names: list[str]) -> None:
+        self.job: int = ticket.result["job"]
+        self.layout: dict[str, Any] = ticket.result["layout"]
+        layout, link = self.layout, ticket.link
+        if layout.get("handoff") not in ("tagged", "fenced"):
+            raise ProtocolError("the daemon's lanes have a layout that this client does not know")
+        request, reply = bytearray(layout["request"]["bytes"]), bytearray(layout["reply"]["bytes"])
+        places = _arrays_of(layout["request"], request)
+        self._names = input_names
+        self._inputs = [places[name] for name in input_names]
+        self._outputs = _arrays_of(layout["reply"], reply)
+        only = next(iter(self._outputs.values())) if len(self._outputs) == 1 else None
+        self._only_array = only if only is not None and only.ndim else None
+        self._link = link
+        self._caller = _native.open_lane(
+            memfd_of(ticket),
+            link.socket.fileno(),
+            (
+                layout["version"],
+                layout["bytes"],
+                layout["header"],
+                layout["request"]["offset"],
+                layout["reply"]["offset"],
+            ),
+            layout["handoff"] == "tagged",
+            link.on_cpu,
+            link.encode((2, "lane.wake", ({"job": self.job},))),
+            request,
+            reply,
+        )
+        if isinstance(self._caller, str):
+            raise from_text(self._caller)
+
+    def _unusable(self) -> NotFound:
+        if self._link.generation != _native.generation():
+            return NotFound("this lane belongs to the parent process; open one after the fork")
+        return NotFound("this lane is closed")
+
+    def _fill(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
+        if self._caller is None:
+            raise self._unusable()
+        if named or len(values) != len(self._inputs):
+            rest = self._names[len(values) :]
+            if len(values) > len(self._names) or set(named) != set(rest):
+                raise BadArgument(f"this lane's inputs are: {', '.join(self._names) or 'none'}")
+            values += tuple(named[name] for name in rest)
+        index = 0
+        for place in self._inputs:
+            value = values[index]
+            if type(value) is not np.ndarray or value.dtype is not place.dtype or value.shape != place.shape:
+                value = self._conform(self._names[index], value, place)
+            place[...] = value
+            index += 1
+
+    @staticmethod
+    def _conform(name: str, value: ArrayLike, place: Array) -> Array:
+        """As over the socket, plain numbers take the dtype that is needed, and an array must have it."""
+        array = as_array(value, None if hasattr(value, "dtype") else place.dtype)
+        if array.dtype != place.dtype or array.shape != place.shape:
+            raise BadArgument(
+                f"{name} is {NAMES[array.dtype]} {list(array.shape)}, "
+                f"but the lane takes {NAMES[place.dtype]} {list(place.shape)}"
+            )
+        return array
+
+    def _targets(self, out: Out) -> Mapping[str, Array]:
+        """Checks `out` before the call is made."""
+        targets = out if isinstance(out, Mapping) else dict.fromkeys(self._outputs, out)
+        if len(targets) > 1 and targets is not out:
+            raise BadArgument("this lane has several outputs, so out must map their names to arrays")
+        for name, target in targets.items():
+            place = self._outputs.get(name)
+            if place is None or not isinstance(target, np.ndarray):
+                raise BadArgument(f"out takes arrays for: {', '.join(self._outputs)}")
+            if target.dtype != place.dtype or target.shape != place.shape:
+                raise BadArgument(f"out for {name} must be {NAMES[place.dtype]} {list(place.shape)}")
+        return targets  # type: ignore[return-value]
+
+    def _results(self, targets: Mapping[str, Array] | None) -> Any:
+        results: dict[str, Any] = {}
+        for name, place in self._outputs.items():
+            if targets and name in targets:
+                results[name] = targets[name]
+                results[name][...] = place
+            else:
+                results[name] = place.copy() if place.ndim else place.item()
+        return results.popitem()[1] if len(results) == 1 else results
+
+    def _half(self, outcome: str | bool) -> bool:
+        if isinstance(outcome, str):
+            raise from_text(outcome)
+        return outcome
+
+    def close(self) -> None:
+        self._caller = None
+        self._link.close()
+
+
+class Lane(_LaneBase):
+    """From `client.lane(...)`. Threads take turns on it. It has a socket of its own and ends with it."""
+
+    def __init__(self, ticket: Ticket, input_names: list[str]) -> None:
+        super().__init__(ticket, input_names)
+        self._lock = threading.Lock()
+
+    def __call__(
+        self, /, *inputs: ArrayLike, out: Out = None, timeout: float | None = None, **named: ArrayLike
+    ) -> Any:
+        """Makes one call, with the inputs by name or in the order in which they were declared.
+
+        One output comes back bare, and several as a dict. After Timeout the call still runs: `poll` can take
+        its result, or else the next call waits for it and drops it.
+        """
+        if self._link.generation != _native.generation():
+            raise self._unusable()
+        targets = None if out is None else self._targets(out)
+        with self._lock:
+            self._fill(inputs, named)
+            error = _native.call(self._caller, timeout)
+            if error is not None:
+                raise from_text(error)
+            if targets is None and self._only_array is not None:
+                return self._only_array.copy()
+            return self._results(targets)
+
+    def _locked(self) -> threading.Lock:
+        if self._link.generation != _native.generation():
+            raise self._unusable()
+        return self._lock
+
+    def begin(self, /, *inputs: ArrayLike, **named: ArrayLike) -> bool:
+        """Begins a call, and drops a result that was not taken. False while an earlier call runs."""
+        with self._locked():
+            self._fill(inputs, named)
+            return self._half(_native.begin(self._caller))
+
+    def poll(self) -> Any:
+        """The outputs of the call that was begun, or None while it runs."""
+        with self._locked():
+            if self._caller is None:
+                raise self._unusable()
+            return self._results(None) if self._half(_native.poll(self._caller)) else None
+
+    def close(self) -> None:
+        if self._link.generation != _native.generation():
+            super().close()
+            return
+        with contextlib.suppress(OSError):
+            self._link.socket.shutdown(socket.SHUT_RDWR)  # ends another thread's call
+        with self._lock:
+            super().close()
+
+    def __enter__(self) -> "Lane":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncLane(_LaneBase):
+    """From `await client.lane(...)`. Tasks take turns on it, and the loop runs while a call does."""
+
+    def __init__(self, ticket: Ticket, input_names: list[str]) -> None:
+        super().__init__(ticket, input_names)
+        self._lock = asyncio.Lock()
+
+    async def __call__(
+        self, /, *inputs: ArrayLike, out: Out = None, timeout: float | None = None, **named: ArrayLike
+    ) -> Any:
+        """As `Lane.__call__`. The result of a call that timed out or was cancelled is dropped."""
+        targets = None if out is None else self._targets(out)
+        async with self._lock:
+            started, deadline = time.monotonic(), deadline_after(timeout)
+            self._fill(inputs, named)
+            for half in (_native.begin, _native.poll):
+                while not self._half(half(self._caller)):
+                    if (now := time.monotonic()) >= deadline:
+                        raise Timeout(f"the lane did not answer within {timeout:g} s")
+                    if self._link.on_cpu:
+                        os.sched_yield()
+                    await asyncio.sleep(0 if now - started < ASYNC_SPIN_S else ASYNC_SLEEP_S)
+                    if self._caller is None:
+                        raise self._unusable()
+            return self._results(targets)
+
+    async def __aenter__(self) -> "AsyncLane":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
