@@ -43,7 +43,7 @@ int64_t cli_int(const gpucomm_value *map, const char *key);
 const gpucomm_value *cli_find(const gpucomm_value *list, const char *key, const char *text);
 
 #define CLI_EACH(item, parent)                                                                               \
-    for (const gpucomm_value *item = cli_next(parent, NULL); item; item = cli_next(parent, item))
+    for (const gpucomm_value *(item) = cli_next(parent, NULL); (item); (item) = cli_next(parent, item))
 const gpucomm_value *cli_next(const gpucomm_value *parent, const gpucomm_value *item);
 
 gpucomm_value cli_number(const char *key, struct number number);

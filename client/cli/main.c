@@ -9,7 +9,7 @@
 
 #define MANY INT_MAX
 #define JOB_OPTIONS (OPTION(ROUNDS) | OPTION(PRIORITY) | OPTIONS_READING)
-#define BUFFER_OPTIONS (OPTION(DTYPE) | OPTION(SHAPE) | OPTION(KEEP) | OPTION(SHARED))
+#define BUFFER_OPTIONS (OPTION(SHAPE) | OPTION(KEEP) | OPTION(SHARED))
 #define FOLLOW_OPTIONS (OPTION(FOLLOW) | OPTION(INTERVAL))
 /* Where the daemon keeps the time itself, its own answer is awaited this much longer. */
 #define GRACE_MS 2000
@@ -54,7 +54,8 @@ static const struct verb {
      OPTIONS_WRITING | FOLLOW_OPTIONS | OPTION(LIVE) | OPTION(OFFSET) | OPTION(COUNT), false,
      "The suffixes are .npy, .csv, .tsv, and .raw or .bin; any other gives text.\n\n"
      "  gpucomm get rod --live -o now.npy\n  gpucomm get rod --plot --follow\n"},
-    {"create", "NAME [DTYPE] SHAPE", "make a buffer of zeros", verb_create, 1, 3, BUFFER_OPTIONS, false,
+    {"create", "NAME [DTYPE] SHAPE", "make a buffer of zeros", verb_create, 1, 3,
+     BUFFER_OPTIONS | OPTION(DTYPE), false,
      "The dtype is f32 unless given.\n\n  gpucomm create index f16 100000,384\n"},
     {"save", "NAME", "write a kept buffer to the daemon's disk", verb_save, 1, 1, OPTION(LIVE), false, NULL},
     {"rm", "NAME...", "delete buffers", verb_rm, 1, MANY, 0, false, NULL},

@@ -28,11 +28,13 @@ static struct view reversed(const struct view *view)
 
 static struct view lengthened(struct view view)
 {
-    uint64_t wanted = RUN_ELEMENTS;
+    uint64_t run = 1;
     for (int i = 0; i < view.rank; i++) {
-        uint64_t size = wanted < view.dims[i] ? wanted : view.dims[i];
+        uint64_t size = 1;
+        while (run * size < RUN_ELEMENTS && size < view.dims[i])
+            size++;
         view.size[i] = size > view.size[i] ? size : view.size[i];
-        wanted = (wanted + size - 1) / size;
+        run *= size;
     }
     return view;
 }
