@@ -5,10 +5,16 @@
 #include "client/lib/value.h"
 #include "proto/frame.h"
 
+#define HOT static inline __attribute__((always_inline))
+#define FIXSTR 0xa0
+#define FIXSTR_BYTES 32 /* at most, with the lead byte */
+#define GROWTH_BYTES 4096u
+
 /* The first failure sticks, so that the packing calls need no checks of their own. */
 struct encoder {
+    char *at, *limit; /* the room after the message so far, which never reaches past the largest message */
     struct bytes *output;
-    size_t room_bytes, room_values;
+    size_t size_before, room_values;
     int code;
 };
 
@@ -18,19 +24,42 @@ static void refuse(struct encoder *encoder, enum frame_result why)
         encoder->code = FAILURE(GPUCOMM_LIMIT, "%s", frame_problem(why));
 }
 
+static void settle(struct encoder *encoder)
+{
+    if (encoder->at)
+        encoder->output->end = (size_t)(encoder->at - encoder->output->data);
+}
+
+static bool make_room(struct encoder *encoder, size_t size)
+{
+    struct bytes *output = encoder->output;
+    settle(encoder);
+    size_t allowed = WIRE_MAX_MESSAGE_BYTES - (bytes_size(output) - encoder->size_before);
+    if (size > allowed)
+        refuse(encoder, FRAME_TOO_LARGE);
+    if (encoder->code)
+        return false;
+    if (!bytes_reserve(output, size + GROWTH_BYTES))
+        encoder->code = FAILURE_NO_MEMORY();
+    size_t room = output->capacity - output->end;
+    if (output->data) {
+        encoder->at = output->data + output->end;
+        encoder->limit = encoder->at + (room < allowed ? room : allowed);
+    }
+    return !encoder->code;
+}
+
 static inline int append(void *context, const char *data, size_t size)
 {
     struct encoder *encoder = context;
-    if (size > encoder->room_bytes)
-        refuse(encoder, FRAME_TOO_LARGE);
-    else if (bytes_append(encoder->output, data, size))
-        encoder->room_bytes -= size;
-    else
-        encoder->code = FAILURE_NO_MEMORY();
+    if (size && (size <= (size_t)(encoder->limit - encoder->at) || make_room(encoder, size))) {
+        memcpy(encoder->at, data, size);
+        encoder->at += size;
+    }
     return 0;
 }
 
-/* A packer made on the spot lets the compiler inline `append`. */
+/* A packer made on the spot lets the compiler inline its callback. */
 #define PACKER(encoder) (&(msgpack_packer){(encoder), append})
 
 static void pack_text(struct encoder *encoder, const char *text, size_t length)
@@ -39,13 +68,25 @@ static void pack_text(struct encoder *encoder, const char *text, size_t length)
     append(encoder, text, length);
 }
 
-static void pack_word(struct encoder *encoder, const char *word)
+/* A small request is mostly short keys, which are quicker to copy than to measure first. */
+HOT void pack_word(struct encoder *encoder, const char *word)
 {
+    char *at = encoder->at;
+    size_t length = 0;
+    if (encoder->limit - at >= FIXSTR_BYTES) {
+        for (; length < FIXSTR_BYTES - 1 && word[length]; length++)
+            at[1 + length] = word[length];
+        if (!word[length]) {
+            at[0] = (char)(FIXSTR | length);
+            encoder->at = at + 1 + length;
+            return;
+        }
+    }
     pack_text(encoder, word, strlen(word));
 }
 
 /* `depth` counts the containers around this one. */
-static void pack_container(struct encoder *encoder, bool map, size_t count, int depth)
+HOT void pack_container(struct encoder *encoder, bool map, size_t count, int depth)
 {
     size_t each = map ? 2 : 1;
     if (depth >= WIRE_MAX_DEPTH)
@@ -140,14 +181,16 @@ static void pack_items(struct encoder *encoder, bool keyed, const gpucomm_value 
 
 static bool has_epoch(const gpucomm_value *items, size_t count)
 {
-    gpucomm_value map = gpucomm_map(NULL, items, count);
-    return gpucomm_get(&map, "epoch");
+    return count &&
+           gpucomm_get(&(gpucomm_value){.type = GPUCOMM_MAP, .count = count, .as.items = items}, "epoch");
 }
 
 int codec_encode(struct bytes *output, const struct codec_request *request)
 {
-    struct encoder encoder = {output, WIRE_MAX_MESSAGE_BYTES, WIRE_MAX_VALUES - 1, GPUCOMM_OK};
-    size_t size_before = bytes_size(output);
+    struct encoder encoder = {
+        .output = output, .size_before = bytes_size(output), .room_values = WIRE_MAX_VALUES - 1};
+    if (!make_room(&encoder, 0))
+        return encoder.code;
     bool add_epoch = request->epoch && !has_epoch(request->params, request->count) &&
                      !has_epoch(request->more, request->more_count);
     pack_container(&encoder, false, request->notification ? 3 : 4, 0);
@@ -163,8 +206,9 @@ int codec_encode(struct bytes *output, const struct codec_request *request)
         pack_word(&encoder, "epoch");
         msgpack_pack_uint64(PACKER(&encoder), *request->epoch);
     }
+    settle(&encoder);
     if (encoder.code)
-        output->end = output->start + size_before;
+        output->end = output->start + encoder.size_before;
     return encoder.code;
 }
 
@@ -191,7 +235,7 @@ int codec_decode(const char *message, size_t size, msgpack_zone *zone, struct co
     return GPUCOMM_OK;
 }
 
-static const char *zone_copy(msgpack_zone *zone, const char *data, size_t size)
+HOT const char *zone_copy(msgpack_zone *zone, const char *data, size_t size)
 {
     char *copy = msgpack_zone_malloc(zone, size + 1);
     if (copy && size)
@@ -201,7 +245,7 @@ static const char *zone_copy(msgpack_zone *zone, const char *data, size_t size)
     return copy;
 }
 
-static bool convert(const msgpack_object *object, msgpack_zone *zone, gpucomm_value *value);
+HOT bool convert(const msgpack_object *object, msgpack_zone *zone, gpucomm_value *value);
 
 static bool convert_items(const msgpack_object *object, msgpack_zone *zone, gpucomm_value *value)
 {
@@ -225,7 +269,7 @@ static bool convert_items(const msgpack_object *object, msgpack_zone *zone, gpuc
     return true;
 }
 
-static bool convert(const msgpack_object *object, msgpack_zone *zone, gpucomm_value *value)
+HOT bool convert(const msgpack_object *object, msgpack_zone *zone, gpucomm_value *value)
 {
     switch (object->type) {
     case MSGPACK_OBJECT_BOOLEAN:

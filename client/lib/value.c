@@ -114,13 +114,21 @@ gpucomm_value value_shape(const gpucomm_array *array, gpucomm_value dims[GPUCOMM
     return gpucomm_list("shape", dims, (size_t)array->rank);
 }
 
+/* Keys are a few bytes long, so a call to strcmp would cost more than the comparison. */
+static inline bool same_key(const char *a, const char *b)
+{
+    while (*a && *a == *b)
+        a++, b++;
+    return *a == *b;
+}
+
 const gpucomm_value *gpucomm_get(const gpucomm_value *map, const char *key)
 {
     if (!map || map->type != GPUCOMM_MAP)
         return NULL;
     for (size_t i = 0; i < map->count; i++) {
         const gpucomm_value *item = &map->as.items[i];
-        if (item->key && item->key[0] == key[0] && strcmp(item->key, key) == 0)
+        if (item->key && same_key(item->key, key))
             return item->type == GPUCOMM_NIL ? NULL : item;
     }
     return NULL;

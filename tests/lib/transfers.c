@@ -118,7 +118,8 @@ static void a_large_live_read_shows_one_round(gpucomm *client)
     for (int i = 0; i < 3; i++) {
         int64_t round;
         OK(gpucomm_read(client, &(gpucomm_span){"y", GPUCOMM_F32, GPUCOMM_LIVE, 0, total}, data, &round));
-        CHECK(round >= 1 && data[0] == (float)round && !memcmp(data, data + 1, (total - 1) * 4));
+        for (uint64_t at = 0; at < total; at++)
+            CHECK(round >= 1 && data[at] == (float)round);
     }
     OK(gpucomm_cancel(client, job, NULL));
     free(data);

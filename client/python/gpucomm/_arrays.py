@@ -1,5 +1,6 @@
 """NumPy arrays to and from the protocol's. No conversion here changes a value, beyond rounding to a float."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,16 +37,16 @@ def parse_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 def _from_list(values: Any, dtype: np.dtype[Any]) -> Array:
     try:
         array = np.asarray(values)
-        # NumPy reads a list as floats if no one integer type holds it all, which would round large integers.
-        if dtype.kind != "f" and array.dtype.kind == "f" and not hasattr(values, "dtype"):
-            exact = np.array(values, dtype=object)
-            if all(isinstance(value, int) for value in exact.flat):
-                limits = np.iinfo(dtype)
-                if all(limits.min <= value <= limits.max for value in exact.flat):
-                    return exact.astype(dtype)
-        return array
     except ValueError as error:
         raise BadArgument(f"not an array of numbers: {error}") from None
+    # NumPy reads a list as floats if no one integer type holds it all, which would round large integers.
+    if dtype.kind != "f" and array.dtype.kind == "f" and not hasattr(values, "dtype"):
+        exact, limits = np.array(values, dtype=object).ravel().tolist(), np.iinfo(dtype)
+        whole = [int(value) for value in exact if math.isfinite(value)]
+        if whole != exact or not all(limits.min <= value <= limits.max for value in whole):
+            raise BadArgument(f"a value does not fit in {NAMES[dtype]}")
+        return np.array(whole, dtype).reshape(array.shape)
+    return array
 
 
 def as_array(values: ArrayLike, dtype: np.dtype[Any] | None = None) -> Array:

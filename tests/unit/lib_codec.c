@@ -1,0 +1,129 @@
+/* libgpucomm's encoder, read back by msgpack-c and held to the daemon's own framing limits. */
+#undef NDEBUG
+#include <assert.h>
+
+#include "client/lib/codec.h"
+#include "proto/frame.h"
+
+static unsigned seed = 1;
+static char letters[400];
+
+static unsigned below(unsigned bound)
+{
+    return (unsigned)rand_r(&seed) % bound;
+}
+
+/* Lengths lie on both sides of each change of header. */
+static const char *word(void)
+{
+    return letters + sizeof letters - 1 - (below(4) ? below(40) : below(sizeof letters));
+}
+
+static gpucomm_value random_value(msgpack_zone *zone, const char *key, int depth)
+{
+    uint64_t bits = ((uint64_t)below(1u << 30) << 34 | below(1u << 30)) >> below(64);
+    unsigned kind = below(depth < 4 ? 9 : 7), count = below(20);
+    switch (kind) {
+    case 0:
+        return gpucomm_nil(key);
+    case 1:
+        return gpucomm_bool(key, bits & 1);
+    case 2:
+        return gpucomm_int(key, (int64_t)(bits & 1 ? ~(bits >> 1) : bits >> 1));
+    case 3:
+        return gpucomm_uint(key, bits | UINT64_C(1) << 63);
+    case 4:
+        return gpucomm_float(key, (double)(bits >> 20) + 0.5);
+    case 5:
+        return gpucomm_text(key, word());
+    case 6:
+        return gpucomm_bytes(key, letters, below(sizeof letters));
+    default:
+        break;
+    }
+    gpucomm_value *items = msgpack_zone_malloc(zone, count * sizeof *items);
+    for (unsigned i = 0; i < count; i++)
+        items[i] = random_value(zone, kind == 7 ? word() : NULL, depth + 1);
+    return (kind == 7 ? gpucomm_map : gpucomm_list)(key, items, count);
+}
+
+static void assert_same(const gpucomm_value *a, const gpucomm_value *b)
+{
+    assert(a->type == b->type && a->count == b->count && !a->key == !b->key &&
+           (!a->key || !strcmp(a->key, b->key)));
+    if (a->type == GPUCOMM_LIST || a->type == GPUCOMM_MAP) {
+        for (size_t i = 0; i < a->count; i++)
+            assert_same(&a->as.items[i], &b->as.items[i]);
+    } else if (a->type == GPUCOMM_TEXT || a->type == GPUCOMM_BYTES) {
+        assert(!memcmp(a->as.bytes, b->as.bytes, a->count) && !b->as.text[a->count] &&
+               (uintptr_t)b->as.bytes % 8 == 0);
+    } else {
+        assert(a->as.natural == b->as.natural);
+    }
+}
+
+/* Encodes after whatever is queued, and gives the size of the message, or 0 if it was refused. */
+static size_t encode(struct bytes *queue, gpucomm_value value)
+{
+    size_t before = bytes_size(queue);
+    struct frame frame = {0};
+    int code = codec_encode(queue, &(struct codec_request){.method = "m", .params = &value, .count = 1});
+    size_t size = bytes_size(queue) - before;
+    assert(code ? code == GPUCOMM_LIMIT && !size
+                : frame_scan(&frame, queue->data + queue->end - size, size) == FRAME_COMPLETE &&
+                      frame.size_bytes == size);
+    return size;
+}
+
+static void random_values_survive(struct bytes *queue)
+{
+    msgpack_zone *scratch = msgpack_zone_new(4096), *results = msgpack_zone_new(4096);
+    for (int turn = 0; turn < 3000; turn++) {
+        gpucomm_value value = random_value(scratch, word(), 0);
+        const gpucomm_value *message;
+        msgpack_object object;
+        size_t size = encode(queue, value);
+        assert(msgpack_unpack(queue->data + queue->end - size, size, NULL, scratch, &object) ==
+               MSGPACK_UNPACK_SUCCESS);
+        assert(codec_result(&object, results, &message) == GPUCOMM_OK);
+        gpucomm_value *copy = gpucomm_copy(message->as.items[3].as.items[0].as.items);
+        msgpack_zone_clear(results);
+        assert_same(&value, copy);
+        free(copy);
+        msgpack_zone_clear(scratch);
+        bytes_consume(queue, below(2) ? bytes_size(queue) : below((unsigned)bytes_size(queue)),
+                      below(2) << 20);
+    }
+    msgpack_zone_free(scratch);
+    msgpack_zone_free(results);
+}
+
+static void limits_are_exact(struct bytes *queue)
+{
+    void *zeros = calloc(1, WIRE_MAX_MESSAGE_BYTES);
+    size_t most = WIRE_MAX_MESSAGE_BYTES - (encode(queue, gpucomm_bytes("v", zeros, 70000)) - 70000);
+    assert(!encode(queue, gpucomm_bytes("v", zeros, most + 1)));
+    assert(encode(queue, gpucomm_bytes("v", zeros, most)) == WIRE_MAX_MESSAGE_BYTES);
+
+    most = WIRE_MAX_VALUES - 8; /* the message, its four parts, the map, its key and the list */
+    assert(!encode(queue, gpucomm_list("v", zeros, most + 1)) &&
+           encode(queue, gpucomm_list("v", zeros, most)));
+
+    gpucomm_value nest[WIRE_MAX_DEPTH] = {gpucomm_nil("v")};
+    for (int i = 1; i < WIRE_MAX_DEPTH; i++) {
+        nest[i] = gpucomm_map("v", &nest[i - 1], 1);
+        assert(!encode(queue, nest[i]) == (3 + i > WIRE_MAX_DEPTH));
+    }
+    free(zeros);
+}
+
+int main(void)
+{
+    struct bytes queue = {0};
+    for (size_t i = 0; i + 1 < sizeof letters; i++)
+        letters[i] = (char)('a' + i % 26);
+    random_values_survive(&queue);
+    limits_are_exact(&queue);
+    bytes_free(&queue);
+    return 0;
+}
