@@ -71,11 +71,11 @@ def test_install_and_uninstall_leave_the_administrators_settings_alone(tmp_path)
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_an_example_builds_against_the_installed_library(prefix, tmp_path, static):
+def test_a_program_links_with_the_installed_library(prefix, tmp_path, static):
     source = tmp_path / "main.c"
     source.write_text(
         "#include <gpucomm.h>\nvoid (*volatile used)(void);\nint main(void)\n{\n"
-        "used = (void (*)(void))gpucomm_connect;\nreturn 0;\n}\n"
+        "used = (void (*)(void))gpucomm_open;\nreturn 0;\n}\n"
     )
     env = {
         **os.environ,
@@ -96,7 +96,7 @@ def test_an_example_builds_against_the_installed_library(prefix, tmp_path, stati
 def test_the_library_defines_only_its_own_names(prefix, library, table):
     listing = run("nm", table, "--defined-only", prefix / "lib" / library).stdout
     names = re.findall(r"^\w+ [^A] (\w+)", listing, re.MULTILINE)
-    assert "gpucomm_connect" in names
+    assert "gpucomm_open" in names
     assert [name for name in names if not name.startswith("gpucomm_")] == []
 
 
