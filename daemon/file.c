@@ -90,3 +90,12 @@ int file_replace(const char *folder, const char *name, const struct iovec *parts
     errno = cause;
     return -1;
 }
+
+/* FNV-1a. */
+uint64_t file_checksum(const char *data, size_t size_bytes)
+{
+    uint64_t value = UINT64_C(0xcbf29ce484222325);
+    for (size_t i = 0; i < size_bytes; i++)
+        value = (value ^ (unsigned char)data[i]) * UINT64_C(0x100000001b3);
+    return value;
+}

@@ -3,6 +3,7 @@
 #define DAEMON_FILE_H
 
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/uio.h>
 
 int file_write_all(int fd, const void *data, size_t size_bytes);
@@ -21,5 +22,8 @@ int file_replace(const char *folder, const char *name, const struct iovec *parts
 
 /* Makes a rename or an unlink in the folder durable. */
 int file_sync_folder(const char *folder);
+
+/* Shows damage, not forgery. It stands in files, so it never changes. */
+uint64_t file_checksum(const char *data, size_t size_bytes);
 
 #endif

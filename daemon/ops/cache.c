@@ -23,18 +23,9 @@ struct entry {
     struct stat info;
 };
 
-/* FNV-1a. */
-static uint64_t hash(const char *data, size_t size_bytes)
-{
-    uint64_t value = UINT64_C(0xcbf29ce484222325);
-    for (size_t i = 0; i < size_bytes; i++)
-        value = (value ^ (unsigned char)data[i]) * UINT64_C(0x100000001b3);
-    return value;
-}
-
 static const char *entry_name(const char *key, char name[ENTRY_NAME_BYTES])
 {
-    snprintf(name, ENTRY_NAME_BYTES, ENTRY_PREFIX "%016" PRIx64, hash(key, strlen(key)));
+    snprintf(name, ENTRY_NAME_BYTES, ENTRY_PREFIX "%016" PRIx64, file_checksum(key, strlen(key)));
     return name;
 }
 
@@ -56,7 +47,7 @@ char *cache_find(const char *folder, const char *key, size_t *image_bytes)
     if (data && size_bytes > start && memcmp(data + sizeof checksum, key, key_bytes) == 0) {
         memcpy(&checksum, data, sizeof checksum);
         *image_bytes = size_bytes - start;
-        if (checksum == hash(data + start, *image_bytes))
+        if (checksum == file_checksum(data + start, *image_bytes))
             return memmove(data, data + start, *image_bytes);
     }
     free(data);
@@ -107,7 +98,7 @@ static void trim(const char *folder)
 void cache_store(const char *folder, const char *key, const char *image, size_t image_bytes)
 {
     char name[ENTRY_NAME_BYTES];
-    uint64_t checksum = hash(image, image_bytes);
+    uint64_t checksum = file_checksum(image, image_bytes);
     struct iovec parts[] = {
         {&checksum, sizeof checksum}, {(void *)key, strlen(key) + 1}, {(void *)image, image_bytes}};
     if (file_make_folders(folder) == 0 && file_replace(folder, entry_name(key, name), parts, 3) == 0)
