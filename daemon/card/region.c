@@ -1,0 +1,174 @@
+/* Makes regions off the loop, and gets rid of them in batches. Loop thread, but for the chores and the
+ * errand. */
+#include "daemon/card/region.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/card/backend.h"
+#include "daemon/card/residence.h"
+#include "daemon/config.h"
+#include "daemon/stats.h"
+
+#define PAGE_BYTES 4096u
+/* Unpinning takes the worker off the card. Batches are this far apart, and at least PAUSE_FACTOR times as far
+ * as the last one kept it off. */
+#define PAUSE_MS 200
+#define PAUSE_FACTOR 50
+
+static SLIST_HEAD(, region) closed, batch;
+static struct errand unpinning;
+static struct chore unmapping;
+static uv_timer_t batch_timer;
+static bool batch_planned;
+static uint64_t unpinning_ns;
+
+static void make(struct chore *chore)
+{
+    struct region *region = CONTAINER(chore, struct region, chore);
+    void *host = MAP_FAILED;
+    region->fd = memfd_create("gpucomm", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (region->fd >= 0 && ftruncate(region->fd, (off_t)region->size_bytes) == 0 &&
+        fcntl(region->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+        host = mmap(NULL, region->charged_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                    region->fd, 0);
+    if (host == MAP_FAILED)
+        error_set(region->error, ERROR_NO_MEMORY, "cannot make shared memory: %s", strerror(errno));
+    else if (backend->pin(host, region->charged_bytes, &region->address, region->error) != 0)
+        munmap(host, region->charged_bytes);
+    else
+        region->host = host;
+}
+
+static void on_made(struct chore *chore)
+{
+    struct region *region = CONTAINER(chore, struct region, chore);
+    struct error *error = region->error;
+    int fd = region->fd;
+    region->opened(region, region->host ? NULL : error);
+    free(error);
+    if (fd >= 0)
+        close(fd);
+}
+
+static int refuse(const struct user *user, uint64_t size_bytes, const char *advice, struct error *error)
+{
+    stats.counters.refused_pinned_bytes++;
+    return error_set(error, ERROR_LIMIT,
+                     "this needs %" PRIu64 " bytes of pinned memory, and you hold %" PRIu64
+                     " of your %" PRIu64 " in %" PRIu64 " of at most %u regions and lanes; %s",
+                     size_bytes, user->pinned_bytes, MIB(config.user_pinned_mib), user->regions,
+                     REGION_MAX_FOR_USER, advice);
+}
+
+struct region *region_open(struct user *user, uint64_t size_bytes,
+                           void (*opened)(struct region *, const struct error *), void *context,
+                           struct error *error)
+{
+    uint64_t charged_bytes = ROUND_UP(size_bytes, PAGE_BYTES), limit = MIB(config.user_pinned_mib);
+    if (user->pinned_bytes + charged_bytes > limit || user->regions >= REGION_MAX_FOR_USER) {
+        refuse(user, charged_bytes, "close one, or have user_pinned_mib raised", error);
+        return NULL;
+    }
+    if (user->unpinning_bytes > limit) {
+        refuse(user, charged_bytes, "as much again is still being unpinned, so try again in a moment", error);
+        return NULL;
+    }
+    struct region *region = calloc(1, sizeof *region);
+    struct error *outcome = malloc(sizeof *outcome);
+    if (!region || !outcome) {
+        free(region);
+        free(outcome);
+        error_set(error, ERROR_NO_MEMORY, "the daemon has no memory for a region");
+        return NULL;
+    }
+    *region = (struct region){.size_bytes = size_bytes,
+                              .charged_bytes = charged_bytes,
+                              .references = 1,
+                              .user = user,
+                              .context = context,
+                              .opened = opened,
+                              .error = outcome};
+    user->regions++;
+    user->pinned_bytes += charged_bytes;
+    stats.gauges.pinned_bytes += charged_bytes;
+    chore_start(&region->chore, make, on_made);
+    return region;
+}
+
+static void unpin_batch(struct errand *errand)
+{
+    (void)errand;
+    uint64_t start_ns = uv_hrtime();
+    for (struct region *region = SLIST_FIRST(&batch); region; region = SLIST_NEXT(region, link))
+        if (region->host)
+            backend->unpin(region->host);
+    unpinning_ns = uv_hrtime() - start_ns;
+}
+
+static void unmap_batch(struct chore *chore)
+{
+    (void)chore;
+    for (struct region *region = SLIST_FIRST(&batch); region; region = SLIST_NEXT(region, link))
+        if (region->host)
+            munmap(region->host, region->charged_bytes);
+}
+
+static void plan_batch(void);
+
+static void on_unmapped(struct chore *chore)
+{
+    (void)chore;
+    for (struct region *region; (region = SLIST_FIRST(&batch));) {
+        SLIST_REMOVE_HEAD(&batch, link);
+        region->user->unpinning_bytes -= region->charged_bytes;
+        stats.gauges.pinned_bytes -= region->charged_bytes;
+        free(region);
+    }
+    batch_planned = false;
+    plan_batch();
+}
+
+static void on_unpinned(struct errand *errand)
+{
+    (void)errand;
+    chore_start(&unmapping, unmap_batch, on_unmapped);
+}
+
+static void on_batch_due(uv_timer_t *timer)
+{
+    (void)timer;
+    batch = closed;
+    SLIST_INIT(&closed);
+    if (backend->unpin)
+        residence_errand(&unpinning, unpin_batch, on_unpinned);
+    else
+        on_unpinned(NULL);
+}
+
+static void plan_batch(void)
+{
+    if (batch_planned || SLIST_EMPTY(&closed))
+        return;
+    if (!batch_timer.loop)
+        uv_timer_init(&loop, &batch_timer);
+    batch_planned = true;
+    uv_timer_start(&batch_timer, on_batch_due,
+                   backend->unpin ? MAX(PAUSE_MS, PAUSE_FACTOR * unpinning_ns / MS_NS) : 0, 0);
+}
+
+void region_release(struct region *region)
+{
+    if (!region || --region->references)
+        return;
+    region->user->regions--;
+    region->user->pinned_bytes -= region->charged_bytes;
+    region->user->unpinning_bytes += region->charged_bytes;
+    SLIST_INSERT_HEAD(&closed, region, link);
+    plan_batch();
+}

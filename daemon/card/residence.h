@@ -1,0 +1,44 @@
+/* The one owner of the worker's launches: parks it, wakes it, has it step off the card for the calls that
+ * would wait for it for ever, and notices when it has died. Loop thread. */
+#ifndef DAEMON_CARD_RESIDENCE_H
+#define DAEMON_CARD_RESIDENCE_H
+
+#include "daemon/loop.h"
+
+/* `work` runs on a thread of its own while the worker is off the card; `done` then runs on the loop's. */
+struct errand {
+    STAILQ_ENTRY(errand) link;
+    void (*work)(struct errand *errand), (*done)(struct errand *errand);
+};
+
+/* What the owner needs to know of the work above it. */
+struct residence_hooks {
+    /* Whether any work is under way, or has been done since the last call without residence_need. */
+    bool (*is_active)(void);
+    /* Tells the lanes' clients that they must wake the worker, or no longer. */
+    void (*set_parked)(bool parked);
+    /* After the worker has left: whether a client called without having been told. */
+    bool (*was_called)(void);
+    /* `op` is the id of the op at fault, or -1. Called once; the card is not touched again. */
+    void (*fault)(const char *cause, int op);
+};
+
+void residence_init(const struct residence_hooks *hooks);
+void residence_reload(void);
+/* Brings the worker onto the card, now or as soon as the errands allow. */
+void residence_need(void);
+void residence_errand(struct errand *errand, void (*work)(struct errand *), void (*done)(struct errand *));
+/* Takes the worker off the card for good. */
+void residence_end(void);
+void residence_poll(void);
+
+/* Whether the worker is leaving, or off the card for an errand. */
+bool residence_is_moving(void);
+bool residence_is_parked(void);
+/* False from a fault on, and while the worker is overdue with an answer. */
+bool residence_is_healthy(void);
+bool residence_has_faulted(void);
+/* Reports a fault that somebody else has met. */
+void residence_fault(const struct error *error);
+
+#endif

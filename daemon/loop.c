@@ -1,0 +1,197 @@
+/* Paces the loop, and runs what was put off. Loop thread. */
+#include "daemon/loop.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "daemon/config.h"
+
+/* After handing out work the loop spins this many times spin_us. Then it naps for a 64th of the time that the
+ * work has taken, which bounds what a late look adds. libuv's timers are too coarse for that. */
+#define WORK_SPINS 10
+#define NAP_SHARE 64
+#define NAP_MIN_NS UINT64_C(20000)
+#define NAP_MAX_NS (2 * MS_NS)
+
+struct alarm {
+    uv_timer_t timer;
+    void (*ring)(void *context);
+};
+
+uv_loop_t loop;
+uint64_t loop_now_ns;
+
+static enum loop_load (*run_pass)(void);
+static uv_prepare_t before_sleep;
+static uv_idle_t spinner;
+static uv_async_t interrupter;
+static uv_poll_t nap_poll;
+static int nap_fd;
+static bool may_spin;
+static uint64_t heard_ns, expected_ns, nap_end_ns;
+static TAILQ_HEAD(, later) laters = TAILQ_HEAD_INITIALIZER(laters);
+static size_t chores;
+
+static void on_spin(uv_idle_t *handle)
+{
+    (void)handle;
+}
+
+static void on_nap_end(uv_poll_t *handle, int status, int events)
+{
+    (void)handle, (void)status, (void)events;
+    uint64_t expiries;
+    if (read(nap_fd, &expiries, sizeof expiries) > 0)
+        nap_end_ns = 0;
+}
+
+static void nap(void)
+{
+    uint64_t nap_ns = (loop_now_ns - expected_ns) / NAP_SHARE;
+    nap_ns = may_spin ? MIN(MAX(nap_ns, NAP_MIN_NS), NAP_MAX_NS) : NAP_MAX_NS;
+    if (nap_end_ns && nap_end_ns <= loop_now_ns + nap_ns)
+        return;
+    nap_end_ns = loop_now_ns + nap_ns;
+    timerfd_settime(nap_fd, 0, &(struct itimerspec){.it_value.tv_nsec = (long)nap_ns}, NULL);
+}
+
+static void on_before_sleep(uv_prepare_t *handle)
+{
+    (void)handle;
+    loop_now_ns = uv_hrtime();
+    enum loop_load load = run_pass();
+    uint64_t spin_ns = may_spin ? (uint64_t)config.spin_us * 1000 : 0;
+    if (load == LOOP_WORKING || !TAILQ_EMPTY(&laters) || loop_now_ns - heard_ns < spin_ns ||
+        (load == LOOP_WAITING && loop_now_ns - expected_ns < WORK_SPINS * spin_ns)) {
+        uv_idle_start(&spinner, on_spin);
+        return;
+    }
+    uv_idle_stop(&spinner);
+    if (load == LOOP_WAITING)
+        nap();
+}
+
+int loop_init(enum loop_load (*pass)(void), struct error *error)
+{
+    run_pass = pass;
+    loop_now_ns = uv_hrtime();
+    nap_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    int status = nap_fd < 0 ? -errno : uv_loop_init(&loop);
+    if (status == 0)
+        status = uv_async_init(&loop, &interrupter, NULL);
+    if (status == 0)
+        status = uv_poll_init(&loop, &nap_poll, nap_fd);
+    if (status != 0)
+        return error_set(error, ERROR_IO, "cannot make the event loop: %s", strerror(-status));
+    uv_poll_start(&nap_poll, UV_READABLE, on_nap_end);
+    uv_idle_init(&loop, &spinner);
+    uv_prepare_init(&loop, &before_sleep);
+    uv_prepare_start(&before_sleep, on_before_sleep);
+    return 0;
+}
+
+void loop_allow_spinning(void)
+{
+    may_spin = true;
+}
+
+void loop_heard(void)
+{
+    heard_ns = loop_now_ns = uv_hrtime();
+}
+
+void loop_expect(void)
+{
+    expected_ns = loop_now_ns;
+}
+
+void loop_interrupt(void)
+{
+    uv_async_send(&interrupter);
+}
+
+void later_schedule(struct later *later)
+{
+    if (!later->scheduled)
+        TAILQ_INSERT_TAIL(&laters, later, link);
+    later->scheduled = true;
+}
+
+void later_cancel(struct later *later)
+{
+    if (later->scheduled)
+        TAILQ_REMOVE(&laters, later, link);
+    later->scheduled = false;
+}
+
+void later_drain(void)
+{
+    for (struct later *later; (later = TAILQ_FIRST(&laters));) {
+        later_cancel(later);
+        later->run(later);
+    }
+}
+
+static void on_alarm_closed(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+static void on_alarm(uv_timer_t *timer)
+{
+    uv_close((uv_handle_t *)timer, on_alarm_closed);
+    loop_now_ns = uv_hrtime();
+    CONTAINER(timer, struct alarm, timer)->ring(timer->data);
+}
+
+struct alarm *alarm_start(uint64_t delay_ms, void (*ring)(void *context), void *context)
+{
+    struct alarm *alarm = malloc(sizeof *alarm);
+    if (!alarm)
+        return NULL;
+    uv_timer_init(&loop, &alarm->timer);
+    alarm->timer.data = context;
+    alarm->ring = ring;
+    /* The loop's clock is cut to whole milliseconds, and an alarm must not ring early. */
+    uv_update_time(&loop);
+    uv_timer_start(&alarm->timer, on_alarm, delay_ms + 1, 0);
+    return alarm;
+}
+
+void alarm_cancel(struct alarm **alarm)
+{
+    if (*alarm)
+        uv_close((uv_handle_t *)&(*alarm)->timer, on_alarm_closed);
+    *alarm = NULL;
+}
+
+static void on_chore(uv_work_t *request)
+{
+    struct chore *chore = CONTAINER(request, struct chore, request);
+    chore->work(chore);
+}
+
+static void on_chore_done(uv_work_t *request, int status)
+{
+    (void)status;
+    struct chore *chore = CONTAINER(request, struct chore, request);
+    chores--;
+    loop_now_ns = uv_hrtime();
+    chore->done(chore);
+}
+
+void chore_start(struct chore *chore, void (*work)(struct chore *), void (*done)(struct chore *))
+{
+    chore->work = work;
+    chore->done = done;
+    chores++;
+    uv_queue_work(&loop, &chore->request, on_chore, on_chore_done);
+}
+
+size_t chore_count(void)
+{
+    return chores;
+}

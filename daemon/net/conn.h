@@ -1,0 +1,110 @@
+/* A client's connection: its life (conn.c), its input (input.c) and its output (output.c). Loop thread. */
+#ifndef DAEMON_NET_CONN_H
+#define DAEMON_NET_CONN_H
+
+#include <msgpack.h>
+
+#include "daemon/user.h"
+#include "proto/frame.h"
+
+/* Past either of these the daemon stops reading the connection. */
+#define CONN_MAX_PENDING 8192u
+#define CONN_MAX_UNREAD_BYTES MIB(64)
+/* Waits are counted apart and refused, since the request that ends them may be the next one. */
+#define CONN_MAX_WAITS 65536u
+
+/* Received bytes. A request may keep them by taking a reference. */
+struct blob {
+    size_t references, capacity;
+    char bytes[];
+};
+
+/* Bytes to send. */
+struct chunk {
+    STAILQ_ENTRY(chunk) link;
+    size_t size_bytes, capacity, sent_bytes;
+    int fd; /* travels with the first byte, and is then closed; or -1 */
+    char bytes[];
+};
+
+/* Something that ends with its connection. `cut` is called once, after the tie has been undone. */
+struct tie {
+    LIST_ENTRY(tie) link;
+    bool tied;
+    void (*cut)(struct tie *tie);
+};
+
+LIST_HEAD(ties, tie);
+
+struct conn {
+    TAILQ_ENTRY(conn) link, receiver_link;
+    uv_poll_t poll;
+    int fd, events;
+    struct user *user;
+    pid_t pid;
+    bool admin;
+    bool input_ended; /* nothing more will be read */
+    bool gone;        /* nothing more can be sent */
+    bool refused;     /* to be closed once what it is owed has been sent */
+    bool closed, throttled, receiving, hangup_watched;
+    size_t references;
+    struct later settle;
+    struct alarm *alarm;
+    uint32_t pending, waits;
+    uint64_t unread_bytes;
+    /* Those that need a listener are cut as soon as the client is gone, the others after its last request. */
+    struct ties listeners, belongings;
+
+    struct blob *input;
+    size_t input_bytes, charged_bytes;
+    uint64_t heard_ns;
+    struct frame frame;
+
+    STAILQ_HEAD(, chunk) output;
+    struct chunk *tail; /* the one being filled, if any */
+    LIST_ENTRY(conn) flush_link;
+    bool flush_due, output_blocked, output_failed;
+    msgpack_packer packer;
+};
+
+/* conn.c */
+int conn_listen(int listener, struct error *error);
+void conn_stop_listening(void);
+/* Serves a connected socket, which it then owns. */
+void conn_adopt(int fd);
+void conn_reload(void);
+/* Has the connection look again at whether to read, write or close. */
+void conn_changed(struct conn *conn);
+/* The same for all of a user's. */
+void conn_changed_all(const struct user *user);
+void conn_release(struct conn *conn);
+/* Sends one error, reads no more, and closes. */
+void conn_refuse(struct conn *conn, uint32_t msgid, const struct error *error);
+void conn_charge(struct conn *conn, uint64_t size_bytes);
+void conn_refund(struct conn *conn, uint64_t size_bytes);
+bool conn_is_overloaded(const struct conn *conn);
+/* Whether every connection has been sent all that it is owed so far. */
+bool conn_all_flushed(void);
+
+void tie_make(struct ties *ties, struct tie *tie, void (*cut)(struct tie *));
+void tie_undo(struct tie *tie);
+
+/* input.c */
+void input_read(struct conn *conn);
+/* Serves the whole messages that were left unserved, and says whether there is room for more. */
+bool input_resume(struct conn *conn);
+void input_drop(struct conn *conn);
+void blob_release(struct blob *blob);
+
+/* output.c. If a reply cannot be stored the connection is closed, so that no client waits for ever. */
+struct chunk *chunk_make(size_t capacity);
+int output_append(void *conn, const char *bytes, size_t length);
+/* Takes the chunk. */
+void output_attach(struct conn *conn, struct chunk *chunk);
+/* Sends a copy of `fd` with the next byte appended. */
+void output_descriptor(struct conn *conn, int fd);
+void output_flush(struct conn *conn);
+void output_flush_all(void);
+void output_drop(struct conn *conn);
+
+#endif

@@ -1,0 +1,49 @@
+/* Declares each method, once. Loop thread. */
+#include "daemon/net/method.h"
+
+#define JOB_KEYS (KEY(ARGS) | KEY(ROUNDS) | KEY(GATED) | KEY(PRIORITY) | KEY(TIMEOUT_MS))
+#define TRANSFER_KEYS (KEY(OFFSET) | KEY(COUNT) | KEY(LIVE) | KEY(SHM) | KEY(SHM_OFFSET))
+#define METHOD(text, required_keys, optional_keys, function)                                                 \
+    {                                                                                                        \
+        .name = (text), .required = (required_keys), .optional = (optional_keys), .serve = (function)        \
+    }
+
+static int serve_ping(struct request *request, const struct params *params, struct error *error)
+{
+    (void)params, (void)error;
+    pack_text(request_answer(request), "pong");
+    return 0;
+}
+
+/* The busiest come first. */
+struct method methods[] = {
+    METHOD("run", KEY(OP), JOB_KEYS, serve_run),
+    METHOD("submit", KEY(OP), JOB_KEYS, serve_submit),
+    METHOD("wait", KEY(JOB), KEY(ROUND) | KEY(TIMEOUT_MS), serve_wait),
+    METHOD("flag.set", KEY(JOB), KEY(FLAGS) | KEY(ARGS), serve_flag_set),
+    METHOD("buffer.write", KEY(NAME), TRANSFER_KEYS | KEY(DATA), serve_buffer_write),
+    METHOD("buffer.read", KEY(NAME), TRANSFER_KEYS, serve_buffer_read),
+    METHOD("progress", KEY(JOB), 0, serve_progress),
+    METHOD("ping", 0, 0, serve_ping),
+    METHOD("status", 0, 0, serve_status),
+    METHOD("cancel", KEY(JOB), 0, serve_cancel),
+    METHOD("job.list", 0, 0, serve_job_list),
+    METHOD("buffer.create", KEY(NAME) | KEY(DTYPE) | KEY(SHAPE), KEY(KEEP) | KEY(TEMP) | KEY(SHARED),
+           serve_buffer_create),
+    METHOD("buffer.delete", KEY(NAME), 0, serve_buffer_delete),
+    METHOD("buffer.list", 0, 0, serve_buffer_list),
+    METHOD("op.list", 0, 0, serve_op_list),
+    METHOD("shm.open", KEY(BYTES), 0, serve_shm_open),
+    METHOD("shm.close", KEY(SHM), 0, serve_shm_close),
+    METHOD("lane.open", KEY(OP), KEY(ARGS) | KEY(INPUTS) | KEY(PRIORITY) | KEY(HANDOFF), serve_lane_open),
+    METHOD("lane.wake", KEY(JOB), 0, serve_lane_wake),
+    {0},
+};
+
+struct method *method_find(struct text name)
+{
+    struct method *method = methods;
+    while (method->name && !text_is(name, method->name))
+        method++;
+    return method->name ? method : NULL;
+}

@@ -1,0 +1,32 @@
+/* The table of methods, and the function that serves each. Loop thread. */
+#ifndef DAEMON_NET_METHOD_H
+#define DAEMON_NET_METHOD_H
+
+#include "daemon/net/params.h"
+#include "daemon/net/request.h"
+#include "daemon/stats.h"
+
+/* Answers the request or keeps it; or else changes nothing and returns -1, and the caller sends the error. */
+typedef int method_function(struct request *request, const struct params *params, struct error *error);
+
+struct method {
+    const char *name;
+    uint64_t required, optional; /* sets of keys */
+    method_function *serve;
+    struct histogram latency;
+};
+
+/* Ends with a method that has no name. */
+extern struct method methods[];
+
+struct method *method_find(struct text name);
+
+method_function serve_status;
+method_function serve_submit, serve_run, serve_progress, serve_wait, serve_flag_set, serve_cancel,
+    serve_job_list;
+method_function serve_buffer_create, serve_buffer_write, serve_buffer_read, serve_buffer_delete,
+    serve_buffer_list;
+method_function serve_op_list;
+method_function serve_shm_open, serve_shm_close, serve_lane_open, serve_lane_wake;
+
+#endif

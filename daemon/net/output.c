@@ -1,0 +1,176 @@
+/* Queues a connection's replies and sends them, once in each pass of the loop. Loop thread. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "daemon/net/conn.h"
+
+#define CHUNK_FIRST_BYTES 4096u
+#define CHUNK_BYTES (64u << 10)
+#define SEND_PARTS 16
+
+static LIST_HEAD(, conn) due;
+
+struct chunk *chunk_make(size_t capacity)
+{
+    struct chunk *chunk = malloc(sizeof *chunk + capacity);
+    if (chunk)
+        *chunk = (struct chunk){.capacity = capacity, .fd = -1};
+    return chunk;
+}
+
+static void chunk_free(struct chunk *chunk)
+{
+    if (chunk->fd >= 0)
+        close(chunk->fd);
+    free(chunk);
+}
+
+static void set_due(struct conn *conn, bool is_due)
+{
+    if (is_due && !conn->flush_due)
+        LIST_INSERT_HEAD(&due, conn, flush_link);
+    if (!is_due && conn->flush_due)
+        LIST_REMOVE(conn, flush_link);
+    conn->flush_due = is_due;
+}
+
+void output_attach(struct conn *conn, struct chunk *chunk)
+{
+    conn->tail = NULL;
+    if (!chunk) {
+        conn->output_failed = true;
+        conn_changed(conn);
+    } else if (conn->gone || conn->output_failed) {
+        chunk_free(chunk);
+    } else {
+        STAILQ_INSERT_TAIL(&conn->output, chunk, link);
+        conn->tail = chunk;
+        conn_charge(conn, chunk->size_bytes);
+        set_due(conn, !conn->output_blocked);
+    }
+}
+
+int output_append(void *context, const char *bytes, size_t length)
+{
+    struct conn *conn = context;
+    if (!conn->tail || conn->tail->capacity - conn->tail->size_bytes < length) {
+        if (conn->gone || conn->output_failed)
+            return -1;
+        output_attach(conn, chunk_make(MAX(length, conn->tail ? CHUNK_BYTES : CHUNK_FIRST_BYTES)));
+        if (!conn->tail)
+            return -1;
+    }
+    if (length)
+        memcpy(conn->tail->bytes + conn->tail->size_bytes, bytes, length);
+    conn->tail->size_bytes += length;
+    conn->unread_bytes += length;
+    conn->user->unread_bytes += length;
+    return 0;
+}
+
+void output_descriptor(struct conn *conn, int fd)
+{
+    struct chunk *chunk = chunk_make(CHUNK_FIRST_BYTES);
+    if (chunk) {
+        chunk->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+        if (chunk->fd < 0) {
+            free(chunk);
+            chunk = NULL;
+        }
+    }
+    output_attach(conn, chunk);
+}
+
+static void consume(struct conn *conn, size_t sent_bytes)
+{
+    conn_refund(conn, sent_bytes);
+    for (struct chunk *chunk; (chunk = STAILQ_FIRST(&conn->output));) {
+        size_t taken = MIN(sent_bytes, chunk->size_bytes - chunk->sent_bytes);
+        chunk->sent_bytes += taken;
+        sent_bytes -= taken;
+        if (chunk->sent_bytes < chunk->size_bytes)
+            return;
+        STAILQ_REMOVE_HEAD(&conn->output, link);
+        if (chunk == conn->tail)
+            conn->tail = NULL;
+        chunk_free(chunk);
+    }
+}
+
+void output_drop(struct conn *conn)
+{
+    size_t left_bytes = 0;
+    for (const struct chunk *chunk = STAILQ_FIRST(&conn->output); chunk; chunk = STAILQ_NEXT(chunk, link))
+        left_bytes += chunk->size_bytes - chunk->sent_bytes;
+    if (!STAILQ_EMPTY(&conn->output))
+        consume(conn, left_bytes);
+    conn->output_blocked = false;
+    set_due(conn, false);
+}
+
+/* A descriptor starts a sendmsg, so that it arrives with the first byte of its reply. */
+static ssize_t send_some(struct conn *conn, size_t *offered_bytes)
+{
+    struct iovec parts[SEND_PARTS];
+    struct msghdr message = {.msg_iov = parts};
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control;
+    struct chunk *first = STAILQ_FIRST(&conn->output);
+    for (struct chunk *chunk = first;
+         chunk && message.msg_iovlen < SEND_PARTS && (chunk == first || chunk->fd < 0);
+         chunk = STAILQ_NEXT(chunk, link)) {
+        parts[message.msg_iovlen++] =
+            (struct iovec){chunk->bytes + chunk->sent_bytes, chunk->size_bytes - chunk->sent_bytes};
+        *offered_bytes += chunk->size_bytes - chunk->sent_bytes;
+    }
+    if (first->fd >= 0) {
+        memset(&control, 0, sizeof control);
+        control.header = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(&control.header), &first->fd, sizeof(int));
+        message.msg_control = &control;
+        message.msg_controllen = sizeof control;
+    }
+    ssize_t sent = sendmsg(conn->fd, &message, MSG_NOSIGNAL);
+    if (sent > 0 && first->fd >= 0) {
+        close(first->fd);
+        first->fd = -1;
+    }
+    return sent;
+}
+
+void output_flush(struct conn *conn)
+{
+    bool blocked = false;
+    set_due(conn, false);
+    while (!blocked && !conn->gone && !STAILQ_EMPTY(&conn->output)) {
+        size_t offered_bytes = 0;
+        ssize_t sent = send_some(conn, &offered_bytes);
+        if (sent >= 0) {
+            consume(conn, (size_t)sent);
+            blocked = (size_t)sent < offered_bytes;
+        } else if (errno == EAGAIN) {
+            blocked = true;
+        } else if (errno != EINTR) {
+            /* After any error but a hang-up the client is still there, and must be told by one. */
+            conn->output_failed = errno != EPIPE && errno != ECONNRESET;
+            conn->gone = true;
+            conn_changed(conn);
+        }
+    }
+    if (blocked != conn->output_blocked)
+        conn_changed(conn);
+    conn->output_blocked = blocked;
+}
+
+void output_flush_all(void)
+{
+    while (!LIST_EMPTY(&due))
+        output_flush(LIST_FIRST(&due));
+}

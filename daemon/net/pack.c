@@ -1,0 +1,87 @@
+/* Packs text, numbers, shapes and errors. Loop thread. */
+#include "daemon/net/pack.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <wchar.h>
+#include <wctype.h>
+
+void pack_text(msgpack_packer *packer, const char *text)
+{
+    msgpack_pack_str_with_body(packer, text, strlen(text));
+}
+
+void pack_number(msgpack_packer *packer, struct number number)
+{
+    if (number.kind == NUMBER_FLOAT)
+        msgpack_pack_double(packer, number.f);
+    else if (number.kind == NUMBER_NEGATIVE)
+        msgpack_pack_int64(packer, number.i);
+    else
+        msgpack_pack_uint64(packer, number.u);
+}
+
+void pack_shape(msgpack_packer *packer, const struct shape *shape)
+{
+    msgpack_pack_array(packer, (size_t)shape->rank);
+    for (int i = 0; i < shape->rank; i++)
+        msgpack_pack_uint64(packer, shape->dims[i]);
+}
+
+void pack_key_text(msgpack_packer *packer, const char *key, const char *text)
+{
+    pack_text(packer, key);
+    pack_text(packer, text);
+}
+
+void pack_key_uint(msgpack_packer *packer, const char *key, uint64_t value)
+{
+    pack_text(packer, key);
+    msgpack_pack_uint64(packer, value);
+}
+
+void pack_key_bool(msgpack_packer *packer, const char *key, bool value)
+{
+    pack_text(packer, key);
+    if (value)
+        msgpack_pack_true(packer);
+    else
+        msgpack_pack_false(packer);
+}
+
+void pack_form(msgpack_packer *packer, enum dtype dtype, const struct shape *shape)
+{
+    pack_key_text(packer, "dtype", dtype_name(dtype));
+    pack_text(packer, "shape");
+    pack_shape(packer, shape);
+}
+
+/* The daemon's LC_CTYPE is C.UTF-8. */
+size_t format_error(char *to, size_t size_bytes, enum error_code code, const char *text)
+{
+    size_t length = (size_t)snprintf(to, size_bytes, "%s: ", error_name(code));
+    for (size_t left = strlen(text); left && length + 5 < size_bytes;) {
+        wchar_t character = 0;
+        size_t taken = mbrtowc(&character, text, left, &(mbstate_t){0});
+        if (taken <= left && (character == '\n' || iswprint((wint_t)character))) {
+            memcpy(to + length, text, taken);
+            length += taken;
+        } else {
+            length += (size_t)snprintf(to + length, 5, "\\x%02x", (unsigned char)*text);
+            taken = 1;
+        }
+        text += taken;
+        left -= taken;
+    }
+    to[length] = 0;
+    return length;
+}
+
+void pack_error(msgpack_packer *packer, enum error_code code, const char *text)
+{
+    char whole[2 * ERROR_TEXT_BYTES];
+    if (code == ERROR_NONE)
+        msgpack_pack_nil(packer);
+    else
+        msgpack_pack_str_with_body(packer, whole, format_error(whole, sizeof whole, code, text));
+}

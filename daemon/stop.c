@@ -1,0 +1,73 @@
+/* Takes the daemon down in stages, looking every millisecond whether a stage is through. Loop thread. */
+#include "daemon/stop.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/card/residence.h"
+#include "daemon/config.h"
+#include "daemon/log.h"
+#include "daemon/ops/compile.h"
+#include "daemon/service.h"
+#include "daemon/work/job.h"
+
+/* For clients to take their last replies, and for the worker to leave. */
+#define FAREWELL_MS 200
+
+static const char stopping_text[] = "the daemon is stopping";
+static enum { SERVING, FINISHING_ROUNDS, CANCELLING, LEAVING } stage;
+static uv_timer_t timer;
+static uint64_t deadline_ns;
+
+static bool is_work_over(void)
+{
+    return !stats.gauges.jobs && !order_first_task() && !copy_any() && !chore_count();
+}
+
+static void on_timer(uv_timer_t *handle)
+{
+    (void)handle;
+    loop_now_ns = uv_hrtime();
+    if (stage == FINISHING_ROUNDS && loop_now_ns > deadline_ns) {
+        stage = CANCELLING;
+        for (struct job *job = job_first(); job; job = TAILQ_NEXT(job, link))
+            job_end_early(job, JOB_CANCELLED, ERROR_STOPPING, "%s", stopping_text);
+    }
+    later_drain();
+    if (stage != LEAVING && is_work_over()) {
+        stage = LEAVING;
+        deadline_ns = loop_now_ns + FAREWELL_MS * MS_NS;
+        residence_end();
+    } else if (stage == LEAVING &&
+               (loop_now_ns > deadline_ns || (conn_all_flushed() && !residence_is_moving()))) {
+        uv_stop(&loop);
+    }
+}
+
+void stop_cleanly(void)
+{
+    struct error error;
+    if (stage != SERVING)
+        return;
+    stage = FINISHING_ROUNDS;
+    loop_now_ns = uv_hrtime();
+    deadline_ns = loop_now_ns + (uint64_t)config.stop_grace_ms * MS_NS;
+    log_write(LOG_INFO, NULL, "stopping");
+    service_stopping();
+    conn_stop_listening();
+    compile_stop_all();
+    request_refuse_all(ERROR_STOPPING, stopping_text);
+    /* First, or they would go on to see the work of jobs that were cut short. */
+    error_set(&error, ERROR_STOPPING, "%s", stopping_text);
+    order_refuse_waiting(&error);
+    for (struct job *job = job_first(); job; job = TAILQ_NEXT(job, link))
+        job_end_after_round(job, JOB_CANCELLED, ERROR_STOPPING, stopping_text);
+    uv_timer_init(&loop, &timer);
+    uv_timer_start(&timer, on_timer, 0, 1);
+}
+
+void stop_for_fault(const char *cause, int op)
+{
+    log_write(LOG_ERR, NULL, "%s (op %d)", cause, op);
+    _exit(EXIT_FAILURE);
+}

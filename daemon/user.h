@@ -1,0 +1,46 @@
+/* The users that have connected, and what each holds. A user is never freed. Loop thread. */
+#ifndef DAEMON_USER_H
+#define DAEMON_USER_H
+
+#include <sys/types.h>
+
+#include "daemon/loop.h"
+
+#define USER_NAME_BYTES 40
+
+/* A user's runs that wait for one kind of place on the card; see card/run.c. */
+struct run_queue {
+    TAILQ_ENTRY(run_queue) link;
+    TAILQ_HEAD(, run) urgent, ordinary;
+    uint32_t waiting, active;
+};
+
+struct user {
+    struct user *next;
+    uid_t uid;
+    char name[USER_NAME_BYTES]; /* the login name if it is plain, else the uid */
+    uint64_t device_bytes, pinned_bytes, unpinning_bytes;
+    uint64_t connections, buffers, regions, jobs, lanes;
+    uint64_t unread_bytes; /* replies not yet taken, and the data of requests under way */
+    uint64_t receiving_bytes;
+    TAILQ_HEAD(, conn) receivers; /* with a long message on its way in, oldest first */
+    TAILQ_HEAD(, job) ended;
+    uint64_t ended_jobs, ended_bytes;
+    struct later trim;
+    struct run_queue queues[2];
+};
+
+/* NULL if out of memory. */
+struct user *user_get(uid_t uid);
+/* By name or uid, among the users known so far; NULL if none. */
+struct user *user_find(const char *name, size_t length);
+
+/* Whether the peer of a socket is root, the daemon's own user, or in the configured group. */
+bool user_is_admin(const struct user *user, int fd);
+
+uint64_t user_device_limit(void);
+/* Counts device memory against the user and the card, or fails with LIMIT or NO_MEMORY. */
+int user_charge_device(struct user *user, uint64_t size_bytes, struct error *error);
+void user_refund_device(struct user *user, uint64_t size_bytes);
+
+#endif

@@ -1,0 +1,151 @@
+/* Who can find which buffer by which name. Loop thread. */
+#include "daemon/work/buffer.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/net/method.h"
+
+#define LIST_VALUES_EACH 32
+
+static void *names;
+static TAILQ_HEAD(, buffer) buffers = TAILQ_HEAD_INITIALIZER(buffers);
+
+static int compare(const void *first, const void *second)
+{
+    const struct buffer *a = first, *b = second;
+    return a->owner == b->owner ? strcmp(a->name, b->name) : a->owner->uid < b->owner->uid ? -1 : 1;
+}
+
+struct buffer *buffer_first(void)
+{
+    return TAILQ_FIRST(&buffers);
+}
+
+const char *buffer_full_name(const struct buffer *buffer, const struct user *user,
+                             char text[BUFFER_FULL_NAME_BYTES])
+{
+    bool own = buffer->owner == user;
+    snprintf(text, BUFFER_FULL_NAME_BYTES, "%s%s%s", own ? "" : buffer->owner->name, own ? "" : "/",
+             buffer->name);
+    return text;
+}
+
+static bool is_visible(const struct buffer *buffer, const struct conn *conn)
+{
+    return buffer->owner == conn->user || buffer->shared || conn->admin;
+}
+
+struct buffer *buffer_find(const struct conn *conn, struct text name, enum buffer_intent intent,
+                           struct error *error)
+{
+    const char *slash = memchr(name.bytes, '/', name.length);
+    size_t owner_length = slash ? (size_t)(slash - name.bytes) : 0;
+    struct text own = slash ? (struct text){slash + 1, name.length - owner_length - 1} : name;
+    if (!text_is_name(own) || (slash && !owner_length)) {
+        error_set(error, ERROR_BAD_ARGUMENT,
+                  "'%.*s' is not a buffer's name: a letter or _ and then up to 63 letters, digits, _, . or -",
+                  TEXT_SHOWN(name));
+        return NULL;
+    }
+    struct buffer key;
+    key.owner = slash ? user_find(name.bytes, owner_length) : conn->user;
+    *(char *)mempcpy(key.name, own.bytes, own.length) = 0;
+    struct buffer **found = key.owner ? tfind(&key, &names, compare) : NULL;
+    if (!found || !is_visible(*found, conn)) {
+        error_set(error, ERROR_NOT_FOUND, "there is no buffer '%.*s'", TEXT_SHOWN(name));
+        return NULL;
+    }
+    if (key.owner == conn->user || (intent == BUFFER_READ && (*found)->shared) ||
+        (intent == BUFFER_DELETE && conn->admin))
+        return *found;
+    error_set(error, ERROR_DENIED, "buffer '%.*s' is another user's, and %s", TEXT_SHOWN(name),
+              (*found)->shared ? "can only be read" : "is not shared");
+    return NULL;
+}
+
+struct buffer *buffer_find_param(const struct request *request, const struct params *params,
+                                 enum buffer_intent intent, struct error *error)
+{
+    struct text name;
+    return param_text(params, KEY_NAME, &name, error) ? NULL
+                                                      : buffer_find(request->conn, name, intent, error);
+}
+
+int buffer_give_name(struct buffer *buffer, struct error *error)
+{
+    struct buffer **found = tsearch(buffer, &names, compare);
+    char shape[SHAPE_TEXT_BYTES];
+    if (!found)
+        return error_set(error, ERROR_NO_MEMORY, "the daemon has no memory for a buffer");
+    if (*found != buffer)
+        return error_set(error, ERROR_EXISTS, "buffer '%s' exists, as %s of shape %s; delete it first",
+                         buffer->name, dtype_name((*found)->dtype), shape_format(&(*found)->shape, shape));
+    buffer->named = true;
+    buffer->references++;
+    TAILQ_INSERT_TAIL(&buffers, buffer, link);
+    stats.gauges.buffers++;
+    return 0;
+}
+
+void buffer_take_name(struct buffer *buffer)
+{
+    if (!buffer->named)
+        return;
+    tdelete(buffer, &names, compare);
+    TAILQ_REMOVE(&buffers, buffer, link);
+    buffer->named = false;
+    stats.gauges.buffers--;
+    buffer_release(buffer);
+}
+
+static void on_freed(struct block *block)
+{
+    struct buffer *buffer = CONTAINER(block, struct buffer, block);
+    user_refund_device(buffer->owner, buffer->size_bytes);
+    buffer->owner->buffers--;
+    request_succeed(&buffer->deleter);
+    free(buffer);
+}
+
+void buffer_release(struct buffer *buffer)
+{
+    if (--buffer->references)
+        return;
+    tie_undo(&buffer->tie);
+    if (heap_release(&buffer->block, on_freed))
+        on_freed(&buffer->block);
+}
+
+int serve_buffer_list(struct request *request, const struct params *params, struct error *error)
+{
+    (void)params;
+    const struct buffer *buffer;
+    size_t count = 0;
+    TAILQ_FOREACH (buffer, &buffers, link)
+        count += is_visible(buffer, request->conn);
+    if (count >= WIRE_MAX_VALUES / LIST_VALUES_EACH)
+        return error_set(error, ERROR_LIMIT, "%zu buffers are too many for one reply", count);
+    if (request_check_room(request, count * 128, error))
+        return -1;
+    msgpack_packer *packer = request_answer(request);
+    msgpack_pack_array(packer, count);
+    TAILQ_FOREACH (buffer, &buffers, link) {
+        char name[BUFFER_FULL_NAME_BYTES];
+        if (!is_visible(buffer, request->conn))
+            continue;
+        msgpack_pack_map(packer, 10);
+        pack_key_text(packer, "name", buffer_full_name(buffer, request->conn->user, name));
+        pack_form(packer, buffer->dtype, &buffer->shape);
+        pack_key_text(packer, "owner", buffer->owner->name);
+        pack_key_bool(packer, "keep", buffer->keep);
+        pack_key_bool(packer, "temp", buffer->tie.tied);
+        pack_key_bool(packer, "shared", buffer->shared);
+        pack_key_bool(packer, "unsaved", buffer->keep && buffer->unsaved);
+        pack_key_bool(packer, "rolled_back", buffer->rolled_back);
+        pack_key_uint(packer, "bytes", buffer->size_bytes);
+    }
+    return 0;
+}

@@ -1,0 +1,65 @@
+/* Named arrays on the card. Loop thread. */
+#ifndef DAEMON_WORK_BUFFER_H
+#define DAEMON_WORK_BUFFER_H
+
+#include "daemon/card/heap.h"
+#include "daemon/net/params.h"
+#include "daemon/net/request.h"
+#include "daemon/work/order.h"
+
+#define BUFFER_MAX_FOR_USER 16384u
+#define BUFFER_FULL_NAME_BYTES (USER_NAME_BYTES + WIRE_MAX_NAME + 1)
+
+struct buffer {
+    struct user *owner;
+    char name[WIRE_MAX_NAME + 1];
+    enum dtype dtype;
+    struct shape shape;
+    uint64_t count, size_bytes;
+    bool keep, shared;
+
+    bool named;       /* it can be found, and its name holds a reference */
+    bool unmade;      /* the card had no room for it after all */
+    bool orphaned;    /* it is temp, and its connection has ended */
+    bool unsaved;     /* it has changed since it was last saved */
+    bool partial;     /* a job ended in the middle of a round that writes it */
+    bool rolled_back; /* a fault lost changes to it */
+    uint64_t round;   /* finished by the job that is writing it, or that wrote it last */
+
+    size_t references;
+    TAILQ_ENTRY(buffer) link;
+    struct tie tie; /* of a temp buffer */
+    struct block block;
+    struct order_queue order;
+    struct request deleter; /* answered once the memory is free */
+
+    /* Making it, and later deleting it. */
+    struct access making, deleting;
+    struct request maker;
+    struct clearing *clearing;
+};
+
+/* What a client wants to do with a buffer that may be another user's. */
+enum buffer_intent { BUFFER_READ, BUFFER_WRITE, BUFFER_DELETE };
+
+/* buffer.c. Finds "name" or "owner/name"; else NULL and NOT_FOUND, DENIED or BAD_ARGUMENT. */
+struct buffer *buffer_find(const struct conn *conn, struct text name, enum buffer_intent intent,
+                           struct error *error);
+/* The same for the request's `name`. */
+struct buffer *buffer_find_param(const struct request *request, const struct params *params,
+                                 enum buffer_intent intent, struct error *error);
+/* As `user` would name it; returns `text`. */
+const char *buffer_full_name(const struct buffer *buffer, const struct user *user,
+                             char text[BUFFER_FULL_NAME_BYTES]);
+/* Fails with EXISTS or NO_MEMORY. */
+int buffer_give_name(struct buffer *buffer, struct error *error);
+void buffer_take_name(struct buffer *buffer);
+void buffer_release(struct buffer *buffer);
+/* The named buffers, oldest first. The others follow by `link`. */
+struct buffer *buffer_first(void);
+
+/* buffer_life.c. Starts to make a buffer of zeros like `model`, of which the members up to `shared` count.
+ * Work may be queued on it at once. `request`, which may be NULL, is answered when it is ready. */
+struct buffer *buffer_create(const struct buffer *model, const struct request *request, struct error *error);
+
+#endif

@@ -1,0 +1,141 @@
+/* A job, from its admission until it is dropped. Loop thread.
+ *
+ *   job_submit.c    admits it                  job_flags.c   steers it
+ *   job.c           drives it to its one end   job_wait.c    answers those who wait for it
+ *   job_table.c     finds and keeps it         job_report.c  describes it
+ *   lane.c          drives it if it is a lane */
+#ifndef DAEMON_WORK_JOB_H
+#define DAEMON_WORK_JOB_H
+
+#include "daemon/card/copy.h"
+#include "daemon/card/heap.h"
+#include "daemon/card/run.h"
+#include "daemon/net/method.h"
+#include "daemon/work/plan.h"
+
+#define JOB_ENDLESS UINT64_MAX
+/* Job ids, rounds and times stay exact in a client that has only doubles. */
+#define JOB_MAX_NUMBER ((UINT64_C(1) << 53) - 1)
+
+/* How a job ends. */
+enum job_fate { JOB_UNDECIDED, JOB_DONE, JOB_CANCELLED, JOB_FAILED };
+
+struct job_output {
+    uint8_t field, dtype;
+    uint32_t offset, size_bytes; /* in `outputs` */
+    struct shape shape;
+};
+
+/* The device memory of a job that is not express, which may outlast the job for a moment. */
+struct job_area {
+    struct block block;
+    struct copy copy;
+    struct job *job;
+    struct user *user;
+    uint64_t size_bytes;
+    /* Arrays too large to travel with the call. */
+    char *inputs, *arriving;
+    uint64_t input_bytes, output_bytes;
+};
+
+/* One allocation, with its uses, its outputs' forms, its call and its small arrays behind it. */
+struct job {
+    struct task task;
+    uint64_t id;
+    struct op *op;
+    pid_t pid;
+    uint64_t rounds, round, round_tiles;
+    bool gated;
+    uint64_t arrived_ns, started_ns, ended_ns;
+    double fraction;
+
+    /* Flags. Those that must wait their turn are in `changes` until then. */
+    uint64_t data_ready;
+    bool paused, told_to_stop, stopping;
+    bool args_changed; /* since its active run was given them */
+    STAILQ_HEAD(, change) changes;
+    uint32_t change_count;
+
+    bool started;
+    bool busy;   /* its area is being allocated or copied */
+    bool aborts; /* its fate does not wait for the round in hand */
+    bool ended, is_lane, has_outputs;
+    enum job_fate fate;
+    enum error_code error_code;
+    char *error_text; /* NULL if there was no memory for it */
+    struct alarm *timeout;
+
+    struct run run;
+    struct job_area *area;
+    struct lane *lane;
+    char *outputs; /* those of `round`: behind the call, or an allocation of their own */
+    uint64_t output_bytes;
+    struct job_output *output_forms;
+    int output_count;
+    uint8_t dtypes[SIGNATURE_MAX_FIELDS];
+    int8_t field_uses[SIGNATURE_MAX_FIELDS]; /* the use that a field's buffer has, or -1 */
+
+    struct request runner; /* of a `run` */
+    struct tie tie;
+    TAILQ_HEAD(wait_list, wait) waits; /* by round */
+
+    struct job *next_in_bucket;
+    TAILQ_ENTRY(job) link, ended_link;
+    size_t size_bytes;
+};
+
+/* job_submit.c. Checks the limits and the rules of order, and makes a job that has not been admitted: it can
+ * still be discarded, with nothing changed. */
+struct job *job_make(const struct plan *plan, const struct request *request, const struct params *params,
+                     bool is_lane, struct error *error);
+void job_admit(struct job *job);
+void job_discard(struct job *job);
+
+/* job.c */
+void job_advance(struct later *later);
+void job_on_run_ended(struct run *run, enum outcome outcome, const char *message);
+/* Decides the job's fate, unless it has one, and ends it between tiles. It may have ended on return, but it
+ * is dropped only later. */
+void job_end_early(struct job *job, enum job_fate fate, enum error_code code, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+/* The same, after the round in hand. */
+void job_end_after_round(struct job *job, enum job_fate fate, enum error_code code, const char *text);
+/* Brings `round`, `outputs` and `fraction` up to date, and answers the waits that this satisfies. */
+void job_peek(struct job *job);
+/* Moves an active run's limit to where the flags and waits now put it. */
+void job_update_limit(struct job *job);
+void job_release_area(struct job *job);
+/* Whether it may never end. */
+bool job_is_unbounded(const struct job *job);
+/* Whether it is between rounds, and touches no buffer until it advances again. */
+bool job_is_still(const struct job *job);
+/* Whether it will run rounds that were released before `arrival`. */
+bool job_owes_rounds(const struct job *job, uint64_t arrival);
+
+/* job_flags.c. Applies the changes whose turn has come. True if the next one waits only for the lane to be
+ * off. */
+bool job_apply_changes(struct job *job);
+/* Whether a change that arrived before `arrival` is still waiting. */
+bool job_has_change_before(const struct job *job, uint64_t arrival);
+void job_drop_changes(struct job *job);
+
+/* job_wait.c. The lowest round that anyone waits for, or JOB_ENDLESS. */
+uint64_t job_awaited_round(const struct job *job);
+void job_answer_waits(struct job *job);
+
+/* job_table.c */
+void job_table_add(struct job *job);
+/* Keeps an ended job for as long as its user's limits allow. */
+void job_table_retire(struct job *job);
+/* The job that the request's `job` names, if this client may see it; else NULL and an error. */
+struct job *job_find(const struct request *request, const struct params *params, struct error *error);
+/* All jobs, ended or not, oldest first. The others follow by `link`. */
+struct job *job_first(void);
+void job_free(struct job *job);
+
+/* job_report.c. Each answers and releases the request. */
+void job_answer_progress(struct job *job, struct request *request);
+void job_answer_run(struct job *job, struct request *request);
+void job_get_error(const struct job *job, struct error *error);
+
+#endif

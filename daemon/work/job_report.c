@@ -1,0 +1,186 @@
+/* Describes jobs: serves progress and job.list, and packs the result of run. Loop thread. */
+#include "daemon/work/job.h"
+#include "daemon/work/lane.h"
+
+#define PROGRESS_KEYS 17
+#define PROGRESS_BYTES 256
+
+void job_get_error(const struct job *job, struct error *error)
+{
+    error_set(error, job->error_code, "%s", job->error_text ? job->error_text : "the job has ended");
+}
+
+static const char *state_of(const struct job *job)
+{
+    if (job->ended)
+        return job->fate == JOB_DONE ? "done" : job->fate == JOB_FAILED ? "failed" : "cancelled";
+    if (job->paused && job_is_still(job))
+        return "paused";
+    if (!job->started)
+        return "queued";
+    return job->gated && (job->is_lane || job->round >= job->data_ready) ? "waiting" : "running";
+}
+
+static void pack_outputs(msgpack_packer *packer, const struct job *job)
+{
+    msgpack_pack_map(packer, (size_t)job->output_count);
+    for (int i = 0; i < job->output_count; i++) {
+        const struct job_output *form = &job->output_forms[i];
+        const struct field *field = &job->op->signature.fields[form->field];
+        msgpack_pack_str_with_body(packer, field->name, field->name_length);
+        if (form->shape.rank == 0) {
+            pack_number(packer, number_load(form->dtype, job->outputs + form->offset));
+            continue;
+        }
+        msgpack_pack_map(packer, 3);
+        pack_form(packer, form->dtype, &form->shape);
+        pack_text(packer, "data");
+        msgpack_pack_bin_with_body(packer, job->outputs + form->offset, form->size_bytes);
+    }
+}
+
+static bool is_scalar(const struct field *field)
+{
+    return field->kind == FIELD_PARAM || field->kind == FIELD_STEER;
+}
+
+static void pack_args(msgpack_packer *packer, const struct job *job)
+{
+    const struct signature *signature = &job->op->signature;
+    size_t count = 0;
+    for (int i = 0; i < signature->field_count; i++)
+        count += is_scalar(&signature->fields[i]);
+    msgpack_pack_map(packer, count);
+    for (int i = 0; i < signature->field_count; i++) {
+        if (!is_scalar(&signature->fields[i]))
+            continue;
+        const char *word = signature_word(signature, i, job->run.call->words[i]);
+        pack_text(packer, signature->fields[i].name);
+        if (word)
+            pack_text(packer, word);
+        else
+            pack_number(packer, number_load(job->dtypes[i], &job->run.call->words[i]));
+    }
+}
+
+static void pack_timings(msgpack_packer *packer, const struct job *job)
+{
+    uint64_t last_ns = job->ended ? job->ended_ns : loop_now_ns,
+             started_ns = job->started ? job->started_ns : last_ns;
+    pack_key_uint(packer, "queued_us", (started_ns - job->arrived_ns) / 1000);
+    pack_key_uint(packer, "elapsed_us", (last_ns - started_ns) / 1000);
+}
+
+static void pack_progress(msgpack_packer *packer, const struct job *job, const struct user *asker,
+                          bool with_outputs)
+{
+    static const char *const priorities[] = {"high", "normal", "low"};
+    msgpack_pack_map(packer, PROGRESS_KEYS + (size_t)with_outputs);
+    pack_key_uint(packer, "job", job->id);
+    pack_key_text(packer, "op", job->op->name);
+    pack_key_text(packer, "owner", job->task.user->name);
+    pack_key_uint(packer, "pid", (uint64_t)job->pid);
+    pack_key_text(packer, "state", state_of(job));
+    pack_key_uint(packer, "round", job->round);
+    pack_text(packer, "rounds");
+    msgpack_pack_int64(packer, (int64_t)job->rounds);
+    pack_text(packer, "fraction");
+    if (job->rounds == JOB_ENDLESS)
+        msgpack_pack_nil(packer);
+    else
+        msgpack_pack_double(packer, job->fraction);
+    pack_key_bool(packer, "gated", job->gated);
+    pack_key_bool(packer, "lane", job->is_lane);
+    pack_key_text(packer, "priority", priorities[job->run.call->priority]);
+    pack_text(packer, "flags");
+    msgpack_pack_map(packer, 3);
+    pack_key_uint(packer, "data_ready", job->data_ready);
+    pack_key_uint(packer, "pause", job->paused);
+    pack_key_uint(packer, "stop", job->told_to_stop);
+    pack_text(packer, "args");
+    pack_args(packer, job);
+    pack_text(packer, "buffers");
+    msgpack_pack_array(packer, (size_t)job->task.use_count);
+    for (int i = 0; i < job->task.use_count; i++)
+        pack_text(packer,
+                  buffer_full_name(job->task.uses[i].buffer, asker, (char[BUFFER_FULL_NAME_BYTES]){0}));
+    pack_text(packer, "error");
+    pack_error(packer, job->ended ? job->error_code : ERROR_NONE,
+               job->error_text ? job->error_text : "the job has ended");
+    pack_timings(packer, job);
+    if (!with_outputs)
+        return;
+    pack_text(packer, "outputs");
+    if (job->has_outputs && job->task.user == asker)
+        pack_outputs(packer, job);
+    else
+        msgpack_pack_nil(packer);
+}
+
+void job_answer_progress(struct job *job, struct request *request)
+{
+    struct error error;
+    const struct user *asker = request->conn->user;
+    if (job->has_outputs && request_check_room(request, job->output_bytes, &error)) {
+        request_fail(request, &error);
+        return;
+    }
+    pack_progress(request_answer(request), job, asker, true);
+    request_release(request);
+}
+
+void job_answer_run(struct job *job, struct request *request)
+{
+    if (job->fate != JOB_DONE) {
+        struct error error;
+        job_get_error(job, &error);
+        request_fail(request, &error);
+        return;
+    }
+    msgpack_packer *packer = request_answer(request);
+    msgpack_pack_map(packer, 2);
+    pack_key_uint(packer, "job", job->id);
+    pack_text(packer, "outputs");
+    if (job->has_outputs)
+        pack_outputs(packer, job);
+    else
+        msgpack_pack_nil(packer);
+    request_release(request);
+}
+
+int serve_progress(struct request *request, const struct params *params, struct error *error)
+{
+    struct job *job = job_find(request, params, error);
+    if (!job)
+        return -1;
+    job_peek(job);
+    job_answer_progress(job, request);
+    return 0;
+}
+
+int serve_job_list(struct request *request, const struct params *params, struct error *error)
+{
+    (void)params;
+    const struct conn *conn = request->conn;
+    size_t count = 0, values = 0;
+    for (struct job *job = job_first(); job; job = TAILQ_NEXT(job, link)) {
+        if (job->task.user != conn->user && !conn->admin)
+            continue;
+        job_peek(job);
+        count++;
+        values += 2 * (size_t)PROGRESS_KEYS + 7 + (size_t)job->task.use_count;
+        for (int i = 0; i < job->op->signature.field_count; i++)
+            values += is_scalar(&job->op->signature.fields[i]) ? 2 : 0;
+    }
+    if (values > WIRE_MAX_VALUES - 8)
+        return error_set(error, ERROR_LIMIT,
+                         "%zu jobs are too many for one reply; ask for each with progress", count);
+    if (request_check_room(request, count * PROGRESS_BYTES, error))
+        return -1;
+    msgpack_packer *packer = request_answer(request);
+    msgpack_pack_array(packer, count);
+    for (const struct job *job = job_first(); job; job = TAILQ_NEXT(job, link))
+        if (job->task.user == conn->user || conn->admin)
+            pack_progress(packer, job, conn->user, false);
+    return 0;
+}

@@ -1,0 +1,91 @@
+/* Finds jobs by id, and keeps ended ones up to each user's limits. Loop thread. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/config.h"
+#include "daemon/work/job.h"
+
+/* Ids are handed out in order, so their low bits spread them evenly. */
+#define BUCKETS 32768
+
+static struct job *buckets[BUCKETS];
+static TAILQ_HEAD(, job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
+
+struct job *job_first(void)
+{
+    return TAILQ_FIRST(&jobs);
+}
+
+void job_table_add(struct job *job)
+{
+    job->next_in_bucket = buckets[job->id % BUCKETS];
+    buckets[job->id % BUCKETS] = job;
+    TAILQ_INSERT_TAIL(&jobs, job, link);
+}
+
+struct job *job_find(const struct request *request, const struct params *params, struct error *error)
+{
+    uint64_t id = 0;
+    if (param_uint(params, KEY_JOB, 0, UINT64_MAX, &id, error))
+        return NULL;
+    struct job *job = buckets[id % BUCKETS];
+    while (job && job->id != id)
+        job = job->next_in_bucket;
+    if (job && (job->task.user == request->conn->user || request->conn->admin))
+        return job;
+    error_set(error, ERROR_NOT_FOUND, "there is no job %" PRIu64 "; an ended job is kept only for a while",
+              id);
+    return NULL;
+}
+
+static bool has_own_outputs(const struct job *job)
+{
+    return job->outputs != job->run.outputs;
+}
+
+void job_free(struct job *job)
+{
+    if (has_own_outputs(job))
+        free(job->outputs);
+    free(job->error_text);
+    op_release(job->op);
+    free(job);
+}
+
+static uint64_t weight_of(const struct job *job)
+{
+    return job->size_bytes + (has_own_outputs(job) && job->outputs ? job->output_bytes : 0);
+}
+
+static void drop(struct job *job)
+{
+    struct user *user = job->task.user;
+    struct job **link = &buckets[job->id % BUCKETS];
+    while (*link != job)
+        link = &(*link)->next_in_bucket;
+    *link = job->next_in_bucket;
+    TAILQ_REMOVE(&jobs, job, link);
+    TAILQ_REMOVE(&user->ended, job, ended_link);
+    user->ended_jobs--;
+    user->ended_bytes -= weight_of(job);
+    job_free(job);
+}
+
+/* Put off, so that whoever ends a job, or walks the table, may go on using it. */
+static void trim(struct later *later)
+{
+    struct user *user = CONTAINER(later, struct user, trim);
+    while (user->ended_jobs > (uint64_t)config.ended_jobs || user->ended_bytes > MIB(config.ended_mib))
+        drop(TAILQ_FIRST(
+            &user->ended)); /* NOLINT(clang-analyzer-unix.Malloc): it does not follow TAILQ_REMOVE */
+}
+
+void job_table_retire(struct job *job)
+{
+    struct user *user = job->task.user;
+    TAILQ_INSERT_TAIL(&user->ended, job, ended_link);
+    user->ended_jobs++;
+    user->ended_bytes += weight_of(job);
+    user->trim.run = trim;
+    later_schedule(&user->trim);
+}

@@ -1,0 +1,233 @@
+/* Turns lanes on and off, and keeps their clients told whether the worker is parked. Loop thread. */
+#include "daemon/work/lane.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/card/backend.h"
+#include "daemon/card/residence.h"
+#include "proto/port.h"
+
+static struct lane *lanes[WORKER_LANES];
+static uint32_t team_lanes[WORKER_MAX_EXPRESS];
+/* Those that are settling, or whose rounds somebody waits for: a bit for each. */
+static uint64_t watched[WORKER_LANES / 64];
+static bool told_parked = true;
+
+static struct board *board_of(const struct lane *lane)
+{
+    return &card.mapped->boards[WORKER_JOB_SLOTS + lane->number];
+}
+
+void lane_enlist(struct lane *lane)
+{
+    lane->number = 0;
+    while (lanes[lane->number])
+        lane->number++;
+    lanes[lane->number] = lane;
+    lane->team = ring_first_lane_team();
+    for (uint32_t team = lane->team; team < card.express_teams; team++)
+        if (team_lanes[team] < team_lanes[lane->team])
+            lane->team = team;
+    team_lanes[lane->team]++;
+    __atomic_store_n(&board_of(lane)->round, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(&board_of(lane)->settled, 0, __ATOMIC_RELAXED);
+}
+
+void lane_free(struct lane *lane)
+{
+    if (lane)
+        msgpack_sbuffer_destroy(&lane->layout);
+    free(lane);
+}
+
+static void delist(struct lane *lane)
+{
+    lanes[lane->number] = NULL;
+    watched[lane->number / 64] &= ~(UINT64_C(1) << lane->number % 64);
+    team_lanes[lane->team]--;
+}
+
+bool lane_is_off(const struct lane *lane)
+{
+    return lane->phase == LANE_OFF && !lane->cancel.unanswered;
+}
+
+bool lane_is_deaf(const struct lane *lane)
+{
+    return lane->phase == LANE_OFF || lane->phase == LANE_SETTLING;
+}
+
+uint64_t lane_calls(const struct lane *lane)
+{
+    return __atomic_load_n(&board_of(lane)->round, __ATOMIC_ACQUIRE);
+}
+
+void lane_watch(const struct lane *lane)
+{
+    watched[lane->number / 64] |= UINT64_C(1) << lane->number % 64;
+}
+
+static void on_answered(struct order *order, uint32_t value)
+{
+    struct lane *lane = CONTAINER(order, struct lane, order);
+    lane->phase = order->kind == ORDER_LANE_ON ? LANE_ON : lane->job->area ? LANE_SETTLING : LANE_OFF;
+    lane->calls_taken = value;
+    if (lane->phase == LANE_SETTLING)
+        lane_watch(lane);
+    later_schedule(&lane->job->task.advance);
+}
+
+static void on_cancel_answered(struct order *order, uint32_t value)
+{
+    (void)value;
+    later_schedule(&CONTAINER(order, struct lane, cancel)->job->task.advance);
+}
+
+static void turn_on(struct lane *lane)
+{
+    struct call *call = lane->job->run.call;
+    struct lane_ports ports = {lane->region->address + lane->request_offset,
+                               lane->region->address + lane->reply_offset};
+    call->round = lane_calls(lane);
+    memcpy((char *)call + call->size_bytes, &ports, sizeof ports);
+    lane->phase = LANE_TURNING_ON;
+    lane->order = (struct order){.kind = ORDER_LANE_ON,
+                                 .slot = WORKER_JOB_SLOTS + lane->number,
+                                 .payload = call,
+                                 .payload_bytes = call->size_bytes + sizeof ports,
+                                 .answered = on_answered};
+    ring_send(lane->team, &lane->order);
+}
+
+void lane_drive(struct job *job, bool on)
+{
+    struct lane *lane = job->lane;
+    uint32_t slot = WORKER_JOB_SLOTS + lane->number;
+    if (on && lane_is_off(lane)) {
+        turn_on(lane);
+    } else if (!on && lane->phase == LANE_ON) {
+        lane->phase = LANE_TURNING_OFF;
+        lane->order = (struct order){.kind = ORDER_LANE_OFF, .slot = slot, .answered = on_answered};
+        ring_send(lane->team, &lane->order);
+    } else if (lane->phase == LANE_SETTLING && job->aborts && !lane->cancelled) {
+        lane->cancelled = true;
+        lane->cancel = (struct order){.kind = ORDER_CANCEL, .slot = slot, .answered = on_cancel_answered};
+        ring_send(lane->team, &lane->cancel);
+    }
+}
+
+/* A call that was cut short was taken but never counted. */
+static void settle(struct lane *lane)
+{
+    const struct task *task = &lane->job->task;
+    lane->phase = LANE_OFF;
+    for (int i = 0; i < task->use_count; i++)
+        task->uses[i].buffer->partial |=
+            task->uses[i].writes && (uint32_t)lane_calls(lane) != lane->calls_taken;
+    later_schedule(&lane->job->task.advance);
+}
+
+void lanes_poll(void)
+{
+    for (int word = 0; word < WORKER_LANES / 64; word++) {
+        for (uint64_t left = watched[word]; left; left &= left - 1) {
+            struct lane *lane = lanes[64 * word + __builtin_ctzll(left)];
+            if (lane->phase == LANE_SETTLING &&
+                (uint32_t)__atomic_load_n(&board_of(lane)->settled, __ATOMIC_ACQUIRE) == lane->calls_taken)
+                settle(lane);
+            job_peek(lane->job);
+            if (lane->phase != LANE_SETTLING && job_awaited_round(lane->job) == JOB_ENDLESS)
+                watched[word] &= ~(left & -left);
+        }
+    }
+}
+
+bool lanes_are_watched(void)
+{
+    return watched[0] || watched[1];
+}
+
+static bool is_called(const struct lane *lane)
+{
+    uint32_t head[3];
+    return lane->phase != LANE_OFF &&
+           (lane->phase != LANE_ON ||
+            port_peek(lane->region->host + lane->request_offset, (uint32_t)lane_calls(lane) + 1, head));
+}
+
+bool lanes_were_called(void)
+{
+    for (int i = 0; i < WORKER_LANES; i++)
+        if (lanes[i] && is_called(lanes[i]))
+            return true;
+    return false;
+}
+
+bool lanes_are_active(void)
+{
+    bool active = false;
+    for (int i = 0; i < WORKER_LANES; i++) {
+        if (!lanes[i])
+            continue;
+        active |= lanes[i]->calls_seen != lane_calls(lanes[i]) || is_called(lanes[i]);
+        lanes[i]->calls_seen = lane_calls(lanes[i]);
+    }
+    return active;
+}
+
+void lane_tell_state(const struct lane *lane)
+{
+    /* An exchange, for its full fence: a client that still reads READY has already rung where was_called
+     * looks. */
+    if (lane->header)
+        (void)__atomic_exchange_n(&lane->header->state, told_parked ? LANE_PARKED : LANE_READY,
+                                  __ATOMIC_SEQ_CST);
+}
+
+void lanes_set_parked(bool parked)
+{
+    told_parked = parked;
+    for (int i = 0; i < WORKER_LANES; i++)
+        if (lanes[i])
+            lane_tell_state(lanes[i]);
+}
+
+void lane_tell_closed(struct lane *lane, enum error_code code, const char *text)
+{
+    if (!lane->header)
+        return;
+    format_error(lane->header->error, sizeof lane->header->error, code, text);
+    __atomic_store_n(&lane->header->state, LANE_CLOSED, __ATOMIC_RELEASE);
+    lane->header = NULL;
+}
+
+void lane_close(struct job *job)
+{
+    struct lane *lane = job->lane;
+    struct error error;
+    job->round = lane_calls(lane);
+    if (job->fate == JOB_DONE)
+        error_set(&error, ERROR_CANCELLED, "the lane was stopped");
+    else
+        job_get_error(job, &error);
+    lane_tell_closed(lane, error.code, error.text);
+    request_fail(&lane->opener, &error);
+    delist(lane);
+    region_release(lane->region);
+    job->task.user->lanes--;
+    stats.gauges.lanes--;
+    job->lane = NULL;
+    lane_free(lane);
+}
+
+int serve_lane_wake(struct request *request, const struct params *params, struct error *error)
+{
+    const struct job *job = job_find(request, params, error);
+    if (!job)
+        return -1;
+    if (job->lane)
+        residence_need();
+    request_succeed(request);
+    return 0;
+}
