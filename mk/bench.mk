@@ -41,5 +41,5 @@ $(BUILD)/bench-minimal: $(BUILD)/obj/bench/minimal.o
 	$(call link,$(CUDA_LIBS))
 endif
 
-bench-programs: all $(BENCH_PROGRAMS)
+bench-programs: all python $(BENCH_PROGRAMS)
 test-programs: $(BUILD)/bench-client $(BUILD)/bench-core
