@@ -99,6 +99,7 @@ class BlockingLink(Link):
 
     def _wait_for_room(self, deadline: float) -> None:
         """Reads meanwhile, since the daemon stops reading from a client that leaves its replies unread."""
+        descriptor = self.socket.fileno()
         if self.failure is not None:
             raise BrokenPipeError
         if time.monotonic() >= deadline:
@@ -106,7 +107,7 @@ class BlockingLink(Link):
         reading = self._read_lock.acquire(False)
         try:
             ready = select.poll()
-            ready.register(self.socket, select.POLLOUT | (select.POLLIN if reading else 0))
+            ready.register(descriptor, select.POLLOUT | (select.POLLIN if reading else 0))
             ready.poll(SLEEP_S * 1000 if reading else 1)
             if reading:
                 self.receive()
