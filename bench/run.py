@@ -154,9 +154,8 @@ class Run:
             print(table.line(row["name"], table.cells(row)))
         for reason in sorted({reason for row in rows for reason in row["skipped"].values()}):
             print(f"skipped: {reason}")
-        for name, result in self.results.items():
-            if isinstance(result, Failed):
-                print(f"{name} FAILED: {str(result)[:200]}")
+        if failed := [name for name, result in self.results.items() if isinstance(result, Failed)]:
+            print(f"FAILED: {', '.join(failed)}\nThe first: {self.results[failed[0]]}")
         verdicts = [row["holds"] for row in rows if row["holds"] is not None]
         print(
             f"{sum(verdicts)} of {len(verdicts)} judged targets hold."
