@@ -1,10 +1,12 @@
 """The daemon among its neighbours: its socket, socket activation, and what it tells a service manager."""
 
 import os
+import queue
 import signal
 import socket
 import stat
 import subprocess
+import threading
 
 import pytest
 
@@ -172,29 +174,46 @@ def test_recovery_keeps_the_settings_in_force_and_the_socket(start_daemon, tmp_p
     assert not daemon.socket.exists()
 
 
-def test_the_manager_hears_of_each_change_and_the_watchdog_is_fed(unstarted):
-    def hear(wanted):
-        while not (heard and heard[0].startswith(wanted)):
-            heard[:] = heard[1:] or manager.recv(4096).decode().splitlines()
-        return heard.pop(0)
+@pytest.fixture
+def hear(unstarted):
+    """Plays the service manager. `hear(prefix)` returns the next notification that starts so."""
 
-    heard = []
+    def listen():
+        while message := manager.recv(4096):
+            for line in message.decode().splitlines():
+                heard.put(line)
+
+    heard = queue.SimpleQueue()
     with bound(unstarted.folder / "notify", socket.SOCK_DGRAM) as manager:
         unstarted.env.update(NOTIFY_SOCKET=manager.getsockname(), WATCHDOG_USEC="200000")
-        unstarted.settings["idle_park_ms"] = 20
-        unstarted.start()
-        hear("READY=1")
-        client = unstarted.connect()
-        eventually(lambda: client.call("status")["worker"] == "parked")
-        assert client.call("status")["backend"] in hear("STATUS=")
-        for _ in range(3):
-            hear("WATCHDOG=1")
-        unstarted.signal(signal.SIGHUP)
-        hear("RELOADING=1")
-        hear("READY=1")
-        unstarted.signal(signal.SIGTERM)
-        hear("STOPPING=1")
-        unstarted.await_exit()
+        listener = threading.Thread(target=listen)  # a full socket would block the daemon
+        listener.start()
+        yield lambda prefix: next(line for line in iter(heard.get, None) if line.startswith(prefix))
+        manager.shutdown(socket.SHUT_RD)
+        listener.join()
+
+
+def test_the_manager_hears_of_each_change_and_the_watchdog_is_fed(unstarted, hear):
+    unstarted.settings["idle_park_ms"] = 20
+    client = unstarted.start().connect()
+    assert client.call("status")["backend"] in hear("STATUS=")
+    hear("READY=1")
+    eventually(lambda: client.call("status")["worker"] == "parked")
+    for _ in range(3):
+        hear("WATCHDOG=1")
+    unstarted.signal(signal.SIGHUP)
+    hear("RELOADING=1")
+    hear("READY=1")
+    unstarted.signal(signal.SIGTERM)
+    hear("STOPPING=1")
+    unstarted.await_exit()
+
+
+@pytest.mark.cpu
+def test_the_watchdog_is_patient_only_during_a_recovery(unstarted, hear):
+    crash(unstarted.start())
+    assert [int(hear("WATCHDOG_USEC=").split("=")[1]) for _ in range(3)] == [200_000, 600_000_000, 200_000]
+    hear("WATCHDOG=1")
 
 
 def test_a_daemon_that_cannot_start_never_says_that_it_is_ready(unstarted):
