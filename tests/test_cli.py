@@ -133,7 +133,7 @@ def test_a_refusal_exits_with_1_and_says_what_to_do(cli, client):
     cli.fails(1, "run", "scale", "x=doubles", saying=["BAD_ARGUMENT", "--dtype f32"])
     cli.fails(1, "run", "scale", "x=q.csv", saying=["NOT_FOUND", "x=@q.csv"])
     cli.fails(1, "run", "scale", "x=1", "b=2", saying=["BAD_ARGUMENT", "usage: scale"])
-    cli.fails(1, "run", "scael", "x=1,2", saying="scael")
+    cli.fails(1, "run", "scael", "x=1,2", saying=["scael", "gpucomm ops"])
     cli.fails(2, "run", "scale", "x=1,,2", saying="x: a number is missing")
     cli.fails(2, "run", "scale", "x=1,2;3", saying="one length")
     cli.fails(2, "run", "popcount", "x=1.5", saying="does not fit u32")
@@ -265,7 +265,7 @@ def test_plots_show_where_the_values_are(cli, client):
         terminal.expect("spike, round")
         terminal.expect("spike, round")
         client.flag(job, stop=1)
-        terminal.expect("spike\r\n")
+        terminal.expect(f"spike, round {client.call('wait', job=job)['round']}\r\n")
         assert terminal.process.wait() == 0
 
 

@@ -178,6 +178,8 @@ enum cli_status arguments_parse(struct arguments *arguments, const char *op, cha
 void arguments_advise(const struct arguments *arguments, int code)
 {
     gpucomm *client;
+    if (code == GPUCOMM_NOT_FOUND && !arguments->op)
+        cli_note("`gpucomm ops` lists the ops");
     if ((code != GPUCOMM_BAD_ARGUMENT && code != GPUCOMM_NOT_FOUND) || !arguments->op || cli_connect(&client))
         return;
     for (const gpucomm_value *value = arguments->values; value < arguments->values + arguments->count;

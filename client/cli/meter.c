@@ -32,22 +32,13 @@ static bool running;
 static pthread_t thread;
 static sem_t stop;
 
-static bool uses_buffer(const gpucomm_value *job, const char *name)
-{
-    CLI_EACH (buffer, gpucomm_get(job, "buffers")) {
-        if (strcmp(gpucomm_to_text(buffer, ""), name) == 0)
-            return true;
-    }
-    return false;
-}
-
 static bool is_awaited(const gpucomm_value *job)
 {
     if (task.job)
         return cli_int(job, "job") == task.job;
     if (pace_has_ended(job))
         return false;
-    return task.buffer ? uses_buffer(job, task.buffer) : cli_int(job, "pid") == getpid();
+    return task.buffer ? pace_uses_buffer(job, task.buffer) : cli_int(job, "pid") == getpid();
 }
 
 /* The job in front of a queued one, where they share a buffer. */
@@ -56,7 +47,7 @@ static const gpucomm_value *find_blocker(const gpucomm_value *jobs, const gpucom
     CLI_EACH (job, jobs) {
         CLI_EACH (buffer, gpucomm_get(queued, "buffers")) {
             if (cli_int(job, "job") < cli_int(queued, "job") && !pace_has_ended(job) &&
-                uses_buffer(job, gpucomm_to_text(buffer, "")))
+                pace_uses_buffer(job, gpucomm_to_text(buffer, "")))
                 return job;
         }
     }

@@ -15,6 +15,15 @@ bool pace_has_ended(const gpucomm_value *progress)
     return strcmp(state, "done") == 0 || strcmp(state, "cancelled") == 0 || strcmp(state, "failed") == 0;
 }
 
+bool pace_uses_buffer(const gpucomm_value *progress, const char *name)
+{
+    CLI_EACH (buffer, gpucomm_get(progress, "buffers")) {
+        if (strcmp(gpucomm_to_text(buffer, ""), name) == 0)
+            return true;
+    }
+    return false;
+}
+
 struct phrase pace_rounds(const gpucomm_value *progress)
 {
     struct phrase rounds = phrase_format("%" PRId64, cli_int(progress, "round"));

@@ -15,5 +15,6 @@ struct phrase pace_describe(struct pace *pace, const gpucomm_value *progress);
 /* "12/100", or "12" for an endless job. */
 struct phrase pace_rounds(const gpucomm_value *progress);
 bool pace_has_ended(const gpucomm_value *progress);
+bool pace_uses_buffer(const gpucomm_value *progress, const char *name);
 
 #endif

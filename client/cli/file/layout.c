@@ -82,13 +82,14 @@ static int find_separator(struct cells *cells, const struct table_options *optio
     if (options->separator || declared)
         return options->separator ? options->separator : declared;
     struct cells_place start = cells->place;
-    int separator = CELLS_BLANKS;
+    int separator = 0;
     for (int row = 0; row < 2 && cells_next_row(cells); row++) {
         int guess = cells_guess_separator(cells, options->decimal_comma);
-        separator = guess ? guess : separator;
+        bool mixed_blanks = row && guess == '\t' && separator == CELLS_BLANKS;
+        separator = guess && !mixed_blanks ? guess : separator;
     }
     cells->place = start;
-    return separator;
+    return separator ? separator : CELLS_BLANKS;
 }
 
 /* Gives the next row without moving past it. False at the end of the text. */

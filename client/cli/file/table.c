@@ -67,8 +67,13 @@ static const char *advise(const struct table *table, const char *text)
         return "with --decimal-comma a point would group thousands; save plain numbers";
     if (strspn(text, "0123456789+-eE, ") == length && strchr(text, ',') && !table->options->decimal_comma)
         return "if that is a decimal comma, give --decimal-comma; if it groups thousands, save plain numbers";
+    if (strspn(text, "0123456789+-.eE ") == length && strchr(text, ' '))
+        return table->cells.separator == ','
+                   ? "if the commas are decimal commas, give --decimal-comma; otherwise use one separator, "
+                     "and do not group digits"
+                   : "give --separator space if blanks part the cells; otherwise do not group digits";
     if (strspn(text, "0123456789+-., '\xc2\xa0\xe2\x80\xaf") == length && strpbrk(text, ", '\xa0\xaf"))
-        return "its digits are grouped, or the separator is mixed; save plain numbers";
+        return "its digits are grouped; save plain numbers";
     if (strncmp(text, "\xe2\x88\x92", 3) == 0)
         return "it has a typographic minus sign; use -";
     if (layout_is_missing(text))

@@ -6,6 +6,7 @@
 #include "client/cli/json.h"
 #include "client/cli/meter.h"
 #include "client/cli/options.h"
+#include "client/cli/pace.h"
 #include "client/cli/plot.h"
 #include "client/cli/results.h"
 #include "client/cli/terminal.h"
@@ -21,6 +22,7 @@ struct reading {
     const char *path;
     int64_t round;
     bool begun;
+    int plot_lines; /* that are on the screen */
     struct output output;
     struct error error;
 };
@@ -61,20 +63,20 @@ static void end_json(const struct reading *reading)
         json_print(&(gpucomm_value){.type = GPUCOMM_MAP, .count = 1, .as.items = &round});
 }
 
-/* Replaces the `lines` of the plot before it, if the terminal can. */
-static void draw_frame(const struct reading *reading, int *lines)
+/* Replaces the plot before it, if the terminal can. */
+static void draw_frame(struct reading *reading)
 {
-    if (*lines && terminal_is_live(stdout))
-        printf("\033[%dF\033[J", *lines);
+    if (reading->plot_lines && terminal_is_live(stdout))
+        printf("\033[%dF\033[J", reading->plot_lines);
     terminal_put(stdout, reading->span.name);
     if (reading->round >= 0)
         printf(", round %" PRId64, reading->round);
     putchar('\n');
-    *lines = 1 + plot_draw(reading->output.plot);
+    reading->plot_lines = 1 + plot_draw(reading->output.plot);
     fflush(stdout);
 }
 
-static enum cli_status read_once(struct reading *reading, int *lines)
+static enum cli_status read_once(struct reading *reading)
 {
     const char *path = reading->path;
     enum output_format format = option_given(OPTION_JSON) && !path ? OUTPUT_JSON : results_format(path);
@@ -88,11 +90,26 @@ static enum cli_status read_once(struct reading *reading, int *lines)
     meter_stop();
     bool whole = code == GPUCOMM_OK && begin(reading) == 0;
     if (whole && format == OUTPUT_PLOT)
-        draw_frame(reading, lines);
+        draw_frame(reading);
     if (whole && option_given(OPTION_JSON))
         end_json(reading);
     output_close(&reading->output, whole, &reading->error);
     return reading->error.code ? transfer_fail_writing(path, &reading->error) : cli_check(code);
+}
+
+/* It asks before each read, so the last one shows what the last job left. */
+static enum cli_status follow(struct reading *reading)
+{
+    for (;;) {
+        const gpucomm_value *jobs = NULL;
+        bool in_use = false;
+        enum cli_status status = cli_call("job.list", NULL, 0, &jobs);
+        CLI_EACH (job, jobs)
+            in_use |= !pace_has_ended(job) && pace_uses_buffer(job, reading->span.name);
+        if (status || (status = read_once(reading)) || !in_use || fflush(stdout) ||
+            !cli_sleep((int)option_number(OPTION_INTERVAL, FOLLOW_INTERVAL_MS)))
+            return status;
+    }
 }
 
 static enum cli_status choose_span(struct reading *reading, const char *name)
@@ -116,17 +133,12 @@ static enum cli_status choose_span(struct reading *reading, const char *name)
 enum cli_status verb_get(char **words)
 {
     struct reading reading = {.path = option_text(OPTION_OUTPUT)};
-    int lines = 0;
     if (option_output(0) && option_output(1))
         return cli_fail(CLI_USAGE, "get writes one file");
     if (reading.path && strcmp(reading.path, "-") == 0)
         reading.path = NULL;
     enum cli_status status = choose_span(&reading, words[0]);
-    while (!status && !(status = read_once(&reading, &lines))) {
-        fflush(stdout);
-        if (!option_given(OPTION_FOLLOW) || reading.round < 0 ||
-            !cli_sleep((int)option_number(OPTION_INTERVAL, FOLLOW_INTERVAL_MS)))
-            break;
-    }
-    return status;
+    if (status)
+        return status;
+    return option_given(OPTION_FOLLOW) ? follow(&reading) : read_once(&reading);
 }
