@@ -82,7 +82,7 @@ static int prove(struct error *error)
     if (plan_make(&plan, NULL, &params, false, error))
         return -1;
     plan_write_call(&plan, &call);
-    if (plan_write_inputs(&plan, (char *)&call + call.size_bytes, error))
+    if (plan_write_arrays(&plan, plan.inputs, (char *)&call + call.size_bytes, error))
         return -1;
     if (!run.user || !heap_allocate(&area, plan.area_bytes, false, NULL))
         return error_set(error, ERROR_NO_MEMORY, "there is no memory for a first job");

@@ -50,7 +50,7 @@ def pytest_runtest_makereport(item):
     if report.failed:
         for daemon in getattr(item, "daemons", ()):
             if daemon.folder.exists():
-                report.sections.append((f"log of the daemon in {daemon.folder}", daemon.log[-6000:]))
+                report.sections.append((f"log of the daemon in {daemon.folder}", daemon.log[-3000:]))
 
 
 @pytest.fixture(scope="session", autouse=True)

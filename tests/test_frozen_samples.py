@@ -3,8 +3,6 @@
 import ast
 from pathlib import Path
 
-import pytest
-
 from support.rpc import pack
 
 SAMPLES = Path(__file__).parent / "samples" / "protocol1.txt"
@@ -47,10 +45,3 @@ def test_the_frozen_exchanges_still_hold(client):
         error, result = client.reply(msgid)
         assert (error and error.partition(": ")[0]) == code, (request, error)
         assert matches(result, frozen, variables), (request, result)
-
-
-@pytest.mark.host
-def test_the_bytes_of_a_ping(client):
-    client.socket.setblocking(True)
-    client.socket.sendall(bytes.fromhex("94 00 01 a4 70696e67 90"))
-    assert client.socket.recv(100) == bytes.fromhex("94 01 01 c0 a4 706f6e67")

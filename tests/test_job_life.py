@@ -235,21 +235,20 @@ def test_small_jobs_get_through_beside_one_that_fills_the_card(client):
 
 @pytest.mark.parametrize(("higher", "lower"), [("high", "normal"), ("normal", "low")])
 def test_a_higher_priority_gets_more_tiles(client, backend, higher, lower):
-    for name in "ab":
-        client.create(name, "f32", 2**27 if backend == "cuda" else 2**21)
-    slow = client.submit("fill", {"y": "a", "value": 1}, rounds=-1, priority=lower)
-    client.call("wait", job=slow, round=1)
-    fast = client.submit("fill", {"y": "b", "value": 1}, rounds=-1, priority=higher)
+    # With several jobs of each priority, a team always has both to choose from.
+    client.create("x", "f32", 2**27 if backend == "cuda" else 2**19)
+    jobs = [client.submit("reduce", {"x": "x"}, rounds=-1, priority=p) for p in [lower] * 6 + [higher] * 6]
 
     def rounds():
-        return np.array(
-            [client.result(m)["round"] for m in [client.send("progress", job=j) for j in (slow, fast)]]
-        )
+        msgids = client.send_together(("progress", {"job": job}) for job in jobs)
+        return np.array([client.result(msgid)["round"] for msgid in msgids])
 
+    for job in jobs:
+        client.call("wait", job=job, round=1)
     before = rounds()
-    client.call("wait", job=fast, round=before[1] + 100)
-    slow_rounds, fast_rounds = rounds() - before
-    assert slow_rounds < 0.75 * fast_rounds
+    eventually(lambda: (rounds() - before).sum() > 600)
+    slow_rounds, fast_rounds = (rounds() - before).reshape(2, 6).sum(axis=1)
+    assert 0 < slow_rounds < fast_rounds / 2
 
 
 def test_each_accepted_job_is_counted_in_one_final_state(client):

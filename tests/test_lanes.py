@@ -42,10 +42,21 @@ def test_an_in_out_array_travels_both_ways(open_lane):
         assert lane.call(x=[1, 2, n], y=[n, 0, 1])["y"].tolist() == [10 + n, 20, 10 * n + 1]
 
 
-def test_an_inline_argument_is_the_same_in_each_call(open_lane):
-    lane = open_lane("axpy", {"y": [100, 200]}, {"x": floats(0, 0)})
+@pytest.mark.parametrize("count", [0, 3, 40_000])
+def test_an_inline_argument_is_the_same_in_each_call(client, open_lane, count):
+    before = client.gauge("device_bytes")
+    x = np.arange(count, dtype="f4")
+    lane = open_lane("axpy", {"x": x}, {"y": x})
+    assert [array["name"] for array in lane.layout["request"]["arrays"]] == ["y"]
     for n in range(3):
-        assert lane.call(x=[n, 1])["y"].tolist() == [100 + n, 201]
+        assert np.array_equal(lane.call(y=np.full(count, n))["y"], x + n)
+    client.call("cancel", job=lane.job)
+    assert client.gauge("device_bytes") <= before
+
+
+def test_a_lane_may_have_only_inline_arguments(open_lane):
+    lane = open_lane("knn", {"data": [[0], [5], [9]], "query": [6], "k": 2}, {})
+    assert lane.call()["ids"].tolist() == [1, 2]
 
 
 def test_a_lane_may_write_a_buffer_and_return_nothing(client, open_lane):

@@ -163,6 +163,13 @@ def test_live_access_overtakes_the_queue(client):
     assert client.get("b").tolist() == [12, 22]
 
 
+def test_a_live_read_counts_no_rounds_for_a_writer_that_has_not_started(client):
+    client.call("run", op="fill", args={"y": "b", "value": 7}, rounds=3)
+    occupy(client, "a")
+    client.submit("axpy", {"x": "a", "y": "b"})
+    assert client.call("buffer.read", name="b", live=True)["round"] == 0
+
+
 def test_live_access_works_on_an_idle_buffer(client):
     client.call("buffer.write", name="a", offset=1, data=[4], live=True)
     assert client.get("a", live=True).tolist() == [1, 4]

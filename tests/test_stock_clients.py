@@ -28,13 +28,14 @@ io.stdout:write(vim.fn.json_encode({
 
 def test_pynvim(daemon):
     session = pytest.importorskip("pynvim.msgpack_rpc").socket_session(str(daemon.socket))
+    session.error_wrapper = RuntimeError  # as pynvim's own Nvim class sets one
     try:
         assert session.request("ping") == "pong"
         session.request("buffer.create", {"name": "b", "dtype": "f32", "shape": [2]})
         session.request("buffer.write", {"name": "b", "data": struct.pack("<2f", 1.5, -2)})
         outputs = session.request("run", {"op": "scale", "args": {"x": "b", "a": 2}})["outputs"]
         assert struct.unpack("<2f", outputs["y"]["data"]) == (3, -4)
-        with pytest.raises(Exception, match=r"NOT_FOUND: .*missing"):
+        with pytest.raises(RuntimeError, match=r"NOT_FOUND: .*missing"):
             session.request("buffer.read", {"name": "missing"})
         assert session.request("status")["protocol"] == 1
     finally:

@@ -21,7 +21,7 @@ def exchange(client, message):
     return client.result(message[1])
 
 
-@pytest.mark.parametrize("params", [[], [None], [{}], [{"epoch": None}]])
+@pytest.mark.parametrize("params", [[], [None], [{}], [[]], [{"epoch": None}]])
 def test_params_may_be_empty_in_several_ways(client, params):
     assert exchange(client, [0, 1, "ping", params]) == "pong"
 

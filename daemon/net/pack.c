@@ -56,14 +56,14 @@ void pack_form(msgpack_packer *packer, enum dtype dtype, const struct shape *sha
     pack_shape(packer, shape);
 }
 
-/* The daemon's LC_CTYPE is C.UTF-8. */
+/* The daemon's LC_CTYPE is C.UTF-8. Only a compiler's report has several lines. */
 size_t format_error(char *to, size_t size_bytes, enum error_code code, const char *text)
 {
     size_t length = (size_t)snprintf(to, size_bytes, "%s: ", error_name(code));
     for (size_t left = strlen(text); left && length + 5 < size_bytes;) {
         wchar_t character = 0;
         size_t taken = mbrtowc(&character, text, left, &(mbstate_t){0});
-        if (taken <= left && (character == '\n' || iswprint((wint_t)character))) {
+        if (taken <= left && (iswprint((wint_t)character) || (character == '\n' && code == ERROR_COMPILE))) {
             memcpy(to + length, text, taken);
             length += taken;
         } else {

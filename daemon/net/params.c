@@ -81,7 +81,7 @@ bool text_is_name(struct text text)
     return text.length && text.length <= WIRE_MAX_NAME;
 }
 
-static bool object_map(const msgpack_object *object, msgpack_object_map *map)
+bool object_map(const msgpack_object *object, msgpack_object_map *map)
 {
     *map = object && object->type == MSGPACK_OBJECT_MAP ? object->via.map : (msgpack_object_map){0};
     return !object || object->type == MSGPACK_OBJECT_MAP || object->type == MSGPACK_OBJECT_NIL ||

@@ -10,7 +10,8 @@
 
 #define PARAMS_KEYS(X)                                                                                       \
     X(OP, op)                                                                                                \
-    X(ARGS, args) X(JOB, job) X(NAME, name) X(DTYPE, dtype) X(SHAPE, shape) X(DATA, data) X(EPOCH, epoch)    \
+    X(ARGS, args)                                                                                            \
+    X(JOB, job) X(NAME, name) X(DTYPE, dtype) X(SHAPE, shape) X(DATA, data) X(EPOCH, epoch)                  \
         X(ROUNDS, rounds) X(GATED, gated) X(PRIORITY, priority) X(TIMEOUT_MS, timeout_ms) X(ROUND, round)    \
             X(FLAGS, flags) X(DATA_READY, data_ready) X(PAUSE, pause) X(STOP, stop) X(KEEP, keep)            \
                 X(TEMP, temp) X(SHARED, shared) X(OFFSET, offset) X(COUNT, count) X(LIVE, live) X(SHM, shm)  \
@@ -37,6 +38,8 @@ struct text {
 /* The arguments of "%.*s" that show a client's text in an error. */
 #define TEXT_SHOWN(text) (int)((text).length < 110 ? (text).length : 110), (text).bytes
 
+/* Nothing, nil and an empty list (Lua's empty table) are empty maps. */
+bool object_map(const msgpack_object *object, msgpack_object_map *map);
 bool object_text(const msgpack_object *object, struct text *text);
 bool object_number(const msgpack_object *object, struct number *number);
 bool object_uint(const msgpack_object *object, uint64_t *value);

@@ -144,7 +144,7 @@ static int dispatch(struct request *request, const msgpack_object *message, stru
     const msgpack_object *map =
         list->type == MSGPACK_OBJECT_ARRAY && list->via.array.size ? list->via.array.ptr : NULL;
     if (list->type != MSGPACK_OBJECT_ARRAY || list->via.array.size > 1 ||
-        (map && map->type != MSGPACK_OBJECT_MAP && map->type != MSGPACK_OBJECT_NIL))
+        !object_map(map, &(msgpack_object_map){0}))
         return error_set(error, ERROR_BAD_REQUEST, "params is [], [nil] or a list of one map");
     if (refusal_code)
         return error_set(error, refusal_code, "%s", refusal_text);

@@ -192,6 +192,17 @@ static void copy_area(struct job *job, bool up, char *host, uint64_t offset, uin
     copy_start(&job->area->copy);
 }
 
+void job_mark_buffers(const struct job *job, bool whole)
+{
+    for (int i = 0; i < job->task.use_count; i++) {
+        const struct use *use = &job->task.uses[i];
+        if (use->writes && !whole)
+            use->buffer->partial = true;
+        else if (use->writes && !use->reads)
+            use->buffer->partial = use->buffer->rolled_back = false;
+    }
+}
+
 void job_on_run_ended(struct run *run, enum outcome outcome, const char *message)
 {
     struct job *job = CONTAINER(run, struct job, run);
@@ -201,11 +212,7 @@ void job_on_run_ended(struct run *run, enum outcome outcome, const char *message
     call->input_bytes = 0;
     call->clear_bytes = 0;
     job->args_changed = false;
-    for (int i = 0; i < job->op->signature.field_count && job->task.use_count; i++) {
-        enum field_kind kind = job->op->signature.fields[i].kind;
-        if (job->field_uses[i] >= 0 && !whole && kind != FIELD_IN)
-            job->task.uses[job->field_uses[i]].buffer->partial = true;
-    }
+    job_mark_buffers(job, whole);
     if (outcome == OUTCOME_FAILED) {
         snprintf(text, sizeof text, "%s: %.*s", job->op->name, OP_MESSAGE_BYTES, message);
         if (job->fate == JOB_DONE)

@@ -104,6 +104,9 @@ void job_end_after_round(struct job *job, enum job_fate fate, enum error_code co
 void job_peek(struct job *job);
 /* Moves an active run's limit to where the flags and waits now put it. */
 void job_update_limit(struct job *job);
+/* Records what a round has left in the buffers that it writes. A whole one renews those that it does not
+ * read. */
+void job_mark_buffers(const struct job *job, bool whole);
 void job_release_area(struct job *job);
 /* Whether it may never end. */
 bool job_is_unbounded(const struct job *job);

@@ -33,8 +33,10 @@ static int gather_uses(const struct plan *plan, struct use *uses, int8_t *field_
         field_uses[i] = (int8_t)(plan->buffers[i] ? use : -1);
         if (plan->buffers[i] && use == count)
             uses[count++] = (struct use){.buffer = plan->buffers[i]};
-        if (plan->buffers[i])
+        if (plan->buffers[i]) {
             uses[use].writes |= plan->op->signature.fields[i].kind != FIELD_IN;
+            uses[use].reads |= plan->op->signature.fields[i].kind != FIELD_OUT;
+        }
     }
     return count;
 }
@@ -180,8 +182,8 @@ struct job *job_make(const struct plan *plan, const struct request *request, con
         job->timeout = alarm_start(timeout_ms, on_timeout, job);
     if ((timeout_ms && !job->timeout && out_of_memory(error)) || (!express && make_area(job, plan, error)) ||
         (!is_lane &&
-         plan_write_inputs(plan, job->area && job->area->inputs ? job->area->inputs : job->run.outputs,
-                           error))) {
+         plan_write_arrays(plan, plan->inputs,
+                           job->area && job->area->inputs ? job->area->inputs : job->run.outputs, error))) {
         job_discard(job);
         return NULL;
     }

@@ -36,8 +36,10 @@ void lane_enlist(struct lane *lane)
 
 void lane_free(struct lane *lane)
 {
-    if (lane)
-        msgpack_sbuffer_destroy(&lane->layout);
+    if (!lane)
+        return;
+    constants_release(lane->constants);
+    msgpack_sbuffer_destroy(&lane->layout);
     free(lane);
 }
 
@@ -120,11 +122,9 @@ void lane_drive(struct job *job, bool on)
 /* A call that was cut short was taken but never counted. */
 static void settle(struct lane *lane)
 {
-    const struct task *task = &lane->job->task;
     lane->phase = LANE_OFF;
-    for (int i = 0; i < task->use_count; i++)
-        task->uses[i].buffer->partial |=
-            task->uses[i].writes && (uint32_t)lane_calls(lane) != lane->calls_taken;
+    if ((uint32_t)lane_calls(lane) != lane->calls_taken)
+        job_mark_buffers(lane->job, false);
     later_schedule(&lane->job->task.advance);
 }
 

@@ -4,6 +4,7 @@
 #define DAEMON_WORK_LANE_H
 
 #include "daemon/card/region.h"
+#include "daemon/work/constants.h"
 #include "daemon/work/job.h"
 
 enum lane_phase {
@@ -17,7 +18,8 @@ enum lane_phase {
 struct lane {
     struct job *job;
     struct region *region;
-    struct lane_header *header; /* NULL until the region is open */
+    struct constants *constants; /* or NULL */
+    struct lane_header *header;  /* NULL until the region is open */
     uint32_t number, team;
     enum lane_phase phase;
     uint32_t request_offset, reply_offset;

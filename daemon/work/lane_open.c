@@ -54,10 +54,11 @@ static uint64_t lay_out(struct lane *lane, const struct plan *plan, bool tagged)
     return size_bytes;
 }
 
-static void on_opened(struct region *region, const struct error *error)
+static void on_ready(void *context, const struct error *error)
 {
-    struct lane *lane = region->context;
+    struct lane *lane = context;
     struct job *job = lane->job;
+    const struct region *region = lane->region;
     job->busy = false;
     later_schedule(&job->task.advance);
     if (error) {
@@ -75,6 +76,15 @@ static void on_opened(struct region *region, const struct error *error)
         packer->callback(packer->data, lane->layout.data, lane->layout.size);
         request_release(&lane->opener);
     }
+}
+
+static void on_opened(struct region *region, const struct error *error)
+{
+    struct lane *lane = region->context;
+    if (!error && lane->constants)
+        constants_upload(lane->constants, lane->job->run.call, on_ready, lane);
+    else
+        on_ready(lane, error);
 }
 
 static void cut_lane(struct tie *tie)
@@ -120,7 +130,7 @@ int serve_lane_open(struct request *request, const struct params *params, struct
     uint64_t size_bytes = lane ? lay_out(lane, &plan, tagged) : 0;
     if (!lane || lane->layout_failed)
         error_set(error, ERROR_NO_MEMORY, "the daemon has no memory for a lane");
-    else
+    else if (constants_make(&lane->constants, &plan, user, error) == 0)
         lane->region = region_open(user, size_bytes, on_opened, lane, error);
     if (!lane || !lane->region) {
         lane_free(lane);

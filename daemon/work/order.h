@@ -17,6 +17,7 @@ struct use {
     struct task *task;
     struct buffer *buffer;
     bool writes, granted;
+    bool reads; /* set only for a job */
 };
 
 /* A job or an access. `advance` is scheduled whenever it may be able to go on. */

@@ -69,12 +69,12 @@ static int read_array(struct plan *plan, int index, const struct conn *conn, con
     if (field->kind == FIELD_OUT)
         return error_set(error, ERROR_BAD_ARGUMENT, "is an output, so it takes a buffer's name and not %s",
                          object_kind(value));
-    if (is_lane)
+    if (is_lane && field->kind == FIELD_INOUT)
         return error_set(error, ERROR_BAD_ARGUMENT,
-                         "a lane takes an array as a buffer's name, or describes it in inputs");
+                         "each call changes it, so name a buffer for it or describe it in inputs");
     if (array_read(&plan->arrays[index], value, list_dtype(plan, field), error))
         return -1;
-    plan->inputs |= 1u << index;
+    *(is_lane ? &plan->constants : &plan->inputs) |= 1u << index;
     bound->dtype = plan->arrays[index].dtype;
     bound->shape = plan->arrays[index].shape;
     return 0;
@@ -123,7 +123,7 @@ static int read_arguments(struct plan *plan, const struct conn *conn, const stru
         sort_values(plan->op, args, values, &in_args, error) ||
         sort_values(plan->op, inputs, values, &in_inputs, error))
         return -1;
-    plan->inputs = 0;
+    plan->inputs = plan->constants = 0;
     for (int i = 0; i < signature->field_count; i++) {
         const struct field *field = &signature->fields[i];
         plan->buffers[i] = NULL;
@@ -160,7 +160,7 @@ static uint32_t place(struct plan *plan, enum field_kind kind)
 {
     uint32_t placed = 0;
     for (int i = 0; i < plan->op->signature.field_count; i++) {
-        if (plan->op->signature.fields[i].kind == kind && !plan->buffers[i]) {
+        if (plan->op->signature.fields[i].kind == kind && !plan->buffers[i] && !(plan->constants >> i & 1)) {
             placed |= 1u << i;
             plan->offsets[i] = plan->area_bytes;
             plan->area_bytes += ROUND_UP(plan->binding.fields[i].size_bytes, 16);
@@ -185,6 +185,11 @@ static void lay_out(struct plan *plan)
     plan->outputs |= place(plan, FIELD_OUT);
     plan->output_bytes = plan->area_bytes - plan->output_offset;
     place(plan, FIELD_SCRATCH);
+    plan->constant_bytes = 0;
+    for (uint32_t left = plan->constants; left; left &= left - 1) {
+        plan->offsets[__builtin_ctz(left)] = plan->constant_bytes;
+        plan->constant_bytes += ROUND_UP(plan->binding.fields[__builtin_ctz(left)].size_bytes, 16);
+    }
 
     plan->round_tiles = 0;
     plan->is_small = plan->area_bytes <= CALL_SMALL_BYTES;
@@ -244,7 +249,7 @@ void plan_write_call(const struct plan *plan, struct call *call)
     call->step_count = (uint8_t)signature->step_count;
     call->priority = PRIORITY_NORMAL;
     for (int i = 0; i < signature->field_count; i++) {
-        if (plan->in_area >> i & 1)
+        if ((plan->in_area | plan->constants) >> i & 1)
             call->words[i] = plan->offsets[i];
         else if (!plan->buffers[i])
             call->words[i] = plan->binding.fields[i].value;
@@ -266,9 +271,9 @@ void plan_place_call(struct call *call, uint64_t area)
         call->words[__builtin_ctz(call->relocate)] += area;
 }
 
-int plan_write_inputs(const struct plan *plan, char *to, struct error *error)
+int plan_write_arrays(const struct plan *plan, uint32_t fields, char *to, struct error *error)
 {
-    for (uint32_t left = plan->inputs; left; left &= left - 1) {
+    for (uint32_t left = fields; left; left &= left - 1) {
         int index = __builtin_ctz(left);
         uint64_t size_bytes = plan->binding.fields[index].size_bytes;
         if (array_store(&plan->arrays[index], to + plan->offsets[index], error)) {

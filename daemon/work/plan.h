@@ -15,10 +15,11 @@ struct plan {
     struct op *op;
     struct binding binding;
     struct buffer *buffers[SIGNATURE_MAX_FIELDS]; /* NULL unless the field names one */
-    struct array arrays[SIGNATURE_MAX_FIELDS];    /* of the fields in `inputs`, unless it is a lane's */
-    uint64_t offsets[SIGNATURE_MAX_FIELDS];       /* of the fields in `in_area` */
+    struct array arrays[SIGNATURE_MAX_FIELDS];    /* of the fields given inline */
+    uint64_t offsets[SIGNATURE_MAX_FIELDS];       /* of the fields in `in_area` or `constants` */
     uint32_t inputs, outputs, in_area;            /* sets of fields; an in/out array may be in all three */
-    uint64_t input_bytes, output_offset, output_bytes, area_bytes;
+    uint32_t constants;                           /* a lane's inline arrays, which lie apart from its area */
+    uint64_t input_bytes, output_offset, output_bytes, area_bytes, constant_bytes;
     uint64_t round_tiles;
     bool is_small; /* one round fits an express team */
 };
@@ -32,8 +33,8 @@ size_t plan_call_bytes(const struct plan *plan);
 void plan_write_call(const struct plan *plan, struct call *call);
 /* Gives a call its area on the card. */
 void plan_place_call(struct call *call, uint64_t area);
-/* Writes input_bytes. */
-int plan_write_inputs(const struct plan *plan, char *to, struct error *error);
+/* Writes input_bytes for `inputs`, or constant_bytes for `constants`. */
+int plan_write_arrays(const struct plan *plan, uint32_t fields, char *to, struct error *error);
 
 /* The index of the argument that a key of `args` names; else -1 and an error. */
 int plan_find_argument(const struct op *op, const msgpack_object *key, struct error *error);

@@ -81,6 +81,16 @@ static void on_copied(struct copy *copy)
     finish(transfer);
 }
 
+/* A writer that has not started yet has finished no round, whatever the one before it did. */
+static uint64_t round_of(const struct buffer *buffer)
+{
+    const struct use *use;
+    TAILQ_FOREACH (use, &buffer->order.uses, link)
+        if (use->writes && use->task->job)
+            return use->task->job->round;
+    return buffer->round;
+}
+
 static void begin(struct access *access)
 {
     struct transfer *transfer = CONTAINER(access, struct transfer, access);
@@ -92,7 +102,8 @@ static void begin(struct access *access)
         if (!access->live)
             buffer->round = 0;
     }
-    transfer->round = buffer->round;
+    if (access->live)
+        transfer->round = round_of(buffer);
     transfer->copy.address += buffer->block.address;
     copy_start(&transfer->copy);
 }
@@ -137,7 +148,7 @@ static struct transfer *prepare(const struct span *span, const struct request *r
     if (!span->region && size_bytes > WIRE_MAX_DATA_BYTES && !writes) {
         error_set(error, ERROR_LIMIT,
                   "%" PRIu64 " bytes do not fit in one reply of 64 MiB; read in parts with offset and count, "
-                             "or into a region (shm)",
+                  "or into a region (shm)",
                   size_bytes);
         return NULL;
     }
