@@ -33,6 +33,8 @@ struct method methods[] = {
     METHOD("buffer.delete", KEY(NAME), 0, serve_buffer_delete),
     METHOD("buffer.list", 0, 0, serve_buffer_list),
     METHOD("op.list", 0, 0, serve_op_list),
+    METHOD("op.load", KEY(NAME) | KEY(SOURCE), KEY(PUBLIC) | KEY(FILE), serve_op_load),
+    METHOD("op.unload", KEY(NAME), 0, serve_op_unload),
     METHOD("shm.open", KEY(BYTES), 0, serve_shm_open),
     METHOD("shm.close", KEY(SHM), 0, serve_shm_close),
     METHOD("lane.open", KEY(OP), KEY(ARGS) | KEY(INPUTS) | KEY(PRIORITY) | KEY(HANDOFF), serve_lane_open),

@@ -38,6 +38,12 @@ void compile_stop_all(void)
     stopping = true;
 }
 
+int compile_check_running(struct error *error)
+{
+    return stopping ? error_set(error, ERROR_STOPPING, "the daemon is stopping; try again when it is back")
+                    : 0;
+}
+
 /* The cache's key does not cover the text of a header of the user's own. */
 static const char *usable_cache(const struct compile_request *request)
 {
@@ -126,8 +132,8 @@ static int finish(const struct compile_request *request, struct child *child, st
     bool exited = TEMP_FAILURE_RETRY(waitpid(child->pid, &wait_status, 0)) > 0 && WIFEXITED(wait_status);
     int status = exited ? WEXITSTATUS(wait_status) : HELPER_CRASHED;
     bool made = status == HELPER_COMPILED || status == HELPER_CACHED;
-    if (!made && stopping)
-        return error_set(error, ERROR_STOPPING, "the daemon is stopping; load the op again when it is back");
+    if (!made && compile_check_running(error))
+        return -1;
     if (!made && !ended)
         return error_set(error, ERROR_COMPILE,
                          "%s: compiling took longer than compile_timeout_ms, which is %" PRId64,

@@ -36,5 +36,7 @@ int compile_op(const struct compile_request *request, struct compile_result *res
 
 /* Makes every compile_op, running or yet to start, fail with STOPPING in a moment. Any thread. */
 void compile_stop_all(void);
+/* Fails with STOPPING after compile_stop_all. */
+int compile_check_running(struct error *error);
 
 #endif

@@ -1,42 +1,135 @@
-/* Holds the table of ops, and lists it. Loop thread. */
+/* Holds the table of ops, links it and lists it. Threads as in registry.h. */
 #include "daemon/ops/registry.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "daemon/card/backend.h"
+#include "daemon/file.h"
 #include "daemon/net/method.h"
 
 static struct op *ops[WORKER_MAX_OPS];
+static size_t op_count;
 
-int registry_init(struct error *error)
+struct op *registry_draft(const char *name, struct error *error)
+{
+    /* An op and the one that replaces it are both on the card for a moment. */
+    int id = 0;
+    while (id < WORKER_MAX_OPS && ops[id])
+        id++;
+    if (id == WORKER_MAX_OPS ||
+        (op_count >= builtin_count() + REGISTRY_MAX_LOADED && !registry_by_name(name))) {
+        error_set(error, ERROR_LIMIT, "%d ops are loaded already; unload one first", REGISTRY_MAX_LOADED);
+        return NULL;
+    }
+    struct op *op = calloc(1, sizeof *op);
+    if (!op) {
+        error_set(error, ERROR_NO_MEMORY, "the daemon has no memory for op %s", name);
+        return NULL;
+    }
+    snprintf(op->name, sizeof op->name, "%s", name);
+    op->id = (uint8_t)id;
+    op->references = 1;
+    return op;
+}
+
+int op_compile(struct op *op, const struct stored_op *stored, const struct config *limits,
+               struct error *error)
+{
+    op->is_public = stored->public;
+    if (signature_parse(&op->signature, stored->file, stored->source, stored->source_bytes, error)) {
+        memset(&op->signature, 0, sizeof op->signature);
+        return -1;
+    }
+    /* The same at every start, for the cache's sake, and different for an op and its replacement. */
+    uint64_t sums[] = {file_checksum(op->name, strlen(op->name)),
+                       file_checksum(stored->source, stored->source_bytes)};
+    snprintf(op->symbol, sizeof op->symbol, "op_loaded_%016" PRIx64,
+             file_checksum((const char *)sums, sizeof sums));
+    struct compile_request request = {
+        .signature = &op->signature,
+        .symbol = op->symbol,
+        .file = stored->file,
+        .source = stored->source,
+        .source_bytes = stored->source_bytes,
+        .sm = card.sm,
+        .timeout_ms = limits->compile_timeout_ms,
+        .memory_mib = limits->compile_memory_mib,
+        .cache_dir = limits->cache_dir,
+    };
+    return compile_op(&request, &op->code, error);
+}
+
+static struct code_unit unit_of(const struct op *op)
+{
+    if (!op->builtin)
+        return (struct code_unit){op->id, op->symbol, {op->code.image, op->code.image_bytes}, NULL};
+    struct builtin builtin = builtin_get(op->id);
+    return (struct code_unit){op->id, builtin.symbol, builtin.image, *builtin.host_entry};
+}
+
+void *registry_link(const struct op *draft, struct error *error)
 {
     struct code_unit units[WORKER_MAX_OPS];
-    for (size_t id = 0; id < builtin_count(); id++) {
-        struct builtin builtin = builtin_get(id);
-        struct op *op = ops[id] = calloc(1, sizeof *op);
-        if (!op)
-            return error_set(error, ERROR_NO_MEMORY, "there is no memory for the ops");
-        snprintf(op->name, sizeof op->name, "%s", builtin.name);
-        op->id = (uint8_t)id;
-        op->builtin = op->is_public = true;
-        op->references = 1;
-        if (signature_parse(&op->signature, builtin.name, builtin.source.data, builtin.source.size_bytes,
-                            error))
-            return -1;
-        units[id] = (struct code_unit){op->id, builtin.symbol, builtin.image, *builtin.host_entry};
-    }
-    void *program = backend->link(units, builtin_count(), error);
-    return program ? backend->install(program, error) : -1;
+    size_t count = 0;
+    for (int id = 0; id < WORKER_MAX_OPS; id++)
+        if (ops[id] && ops[id]->trouble.code == ERROR_NONE)
+            units[count++] = unit_of(ops[id]);
+    if (draft)
+        units[count++] = unit_of(draft);
+    return backend->link(units, count, error);
+}
+
+void registry_add(struct op *op)
+{
+    ops[op->id] = op;
+    op_count++;
+}
+
+void registry_remove(struct op *op)
+{
+    ops[op->id] = NULL;
+    op_count--;
+    /* Ended jobs may hold the op for long, but need only its signature. */
+    free(op->code.image);
+    op->code = (struct compile_result){0};
+    op_release(op);
+}
+
+void op_release(struct op *op)
+{
+    if (--op->references)
+        return;
+    free(op->code.image);
+    free(op);
+}
+
+static struct op *look_up(struct text name)
+{
+    for (int id = 0; id < WORKER_MAX_OPS; id++)
+        if (ops[id] && name.length && ops[id]->name[0] == name.bytes[0] && text_is(name, ops[id]->name))
+            return ops[id];
+    return NULL;
 }
 
 struct op *registry_find(struct text name, bool admin, struct error *error)
 {
-    for (int id = 0; id < WORKER_MAX_OPS; id++)
-        if (ops[id] && text_is(name, ops[id]->name) && (admin || ops[id]->is_public))
-            return ops[id];
-    error_set(error, ERROR_NOT_FOUND, "there is no op '%.*s'; op.list names them all", TEXT_SHOWN(name));
+    struct op *op = look_up(name);
+    if (!op || !(admin || op->is_public))
+        error_set(error, ERROR_NOT_FOUND, "there is no op '%.*s'; op.list names them all", TEXT_SHOWN(name));
+    else if (op->is_leaving)
+        error_set(error, ERROR_BUSY, "op %s is being replaced or unloaded; try again in a moment", op->name);
+    else if (op->trouble.code != ERROR_NONE)
+        *error = op->trouble;
+    else
+        return op;
     return NULL;
+}
+
+struct op *registry_by_name(const char *name)
+{
+    return look_up((struct text){name, strlen(name)});
 }
 
 struct op *registry_by_id(int id)
@@ -44,25 +137,32 @@ struct op *registry_by_id(int id)
     return id >= 0 && id < WORKER_MAX_OPS ? ops[id] : NULL;
 }
 
-void op_release(struct op *op)
+static int built_in_first_by_name(const void *first, const void *second)
 {
-    if (--op->references == 0)
-        free(op);
+    const struct op *a = ops[*(const uint8_t *)first], *b = ops[*(const uint8_t *)second];
+    return a->builtin != b->builtin ? b->builtin - a->builtin : strcmp(a->name, b->name);
 }
 
 int serve_op_list(struct request *request, const struct params *params, struct error *error)
 {
     (void)params, (void)error;
+    uint8_t shown[WORKER_MAX_OPS];
+    size_t count = 0;
+    for (int id = 0; id < WORKER_MAX_OPS; id++)
+        if (ops[id] && (request->conn->admin || ops[id]->is_public))
+            shown[count++] = (uint8_t)id;
+    qsort(shown, count, sizeof *shown, built_in_first_by_name);
     msgpack_packer *packer = request_answer(request);
-    msgpack_pack_array(packer, builtin_count());
-    for (size_t id = 0; id < builtin_count(); id++) {
+    msgpack_pack_array(packer, count);
+    for (size_t i = 0; i < count; i++) {
+        const struct op *op = ops[shown[i]];
         msgpack_pack_map(packer, 4 + SIGNATURE_PACKED_KEYS);
-        pack_key_text(packer, "name", ops[id]->name);
-        signature_pack(&ops[id]->signature, ops[id]->name, packer);
-        pack_key_bool(packer, "builtin", ops[id]->builtin);
-        pack_key_bool(packer, "public", ops[id]->is_public);
+        pack_key_text(packer, "name", op->name);
+        signature_pack(&op->signature, op->name, packer);
+        pack_key_bool(packer, "builtin", op->builtin);
+        pack_key_bool(packer, "public", op->is_public);
         pack_text(packer, "error");
-        msgpack_pack_nil(packer);
+        pack_error(packer, op->trouble.code, op->trouble.text);
     }
     return 0;
 }

@@ -1,26 +1,54 @@
-/* The ops that can be called. Loop thread. */
+/* The ops that can be called. Loop thread, unless a function says otherwise. */
 #ifndef DAEMON_OPS_REGISTRY_H
 #define DAEMON_OPS_REGISTRY_H
 
+#include "daemon/card/backend.h"
+#include "daemon/config.h"
 #include "daemon/net/params.h"
-#include "daemon/signature/signature.h"
+#include "daemon/ops/compile.h"
+#include "daemon/ops/store.h"
+
+#define REGISTRY_MAX_LOADED 200
 
 struct op {
     char name[WIRE_MAX_NAME + 1];
     uint8_t id; /* its entry in the worker's table; those of built-in ops are below builtin_count() */
     bool builtin, is_public;
+    bool is_leaving;   /* the state folder is being told that it is unloaded or replaced */
     size_t references; /* the registry's, and one for each job, ended or not, that needs its signature */
     size_t users;      /* jobs and lanes that have not ended */
+    char symbol[32];
+    struct compile_result code; /* of a loaded op */
+    struct error trouble;       /* why it cannot be called, unless the code is ERROR_NONE */
     struct signature signature;
 };
 
-/* Puts the ops on the card, which the worker has not yet entered. Blocks. */
+/* Puts the built-in and the stored ops on the card, which the worker has not yet entered. Blocks. */
 int registry_init(struct error *error);
 
 /* The op that this client may call by that name; else NULL and an error. */
 struct op *registry_find(struct text name, bool admin, struct error *error);
-/* NULL if there is none. */
+/* These give any op, callable or not; NULL if there is none. */
 struct op *registry_by_id(int id);
+struct op *registry_by_name(const char *name);
 void op_release(struct op *op);
+
+/* Counts a fault against a loaded op, for the daemon's next start to see. Other ids are ignored. Blocks. */
+void registry_record_fault(int id);
+
+/* The rest is for load.c, which makes one change at a time. */
+
+/* An op with a free id, not yet in the table. Fails with LIMIT or NO_MEMORY. */
+struct op *registry_draft(const char *name, struct error *error);
+/* Gives a draft its signature and code. `limits` is a copy of the configuration. Blocks; any thread. */
+int op_compile(struct op *op, const struct stored_op *stored, const struct config *limits,
+               struct error *error);
+/* A program of all sound ops and `draft`, if that is not NULL. Blocks; any thread, while the table is still.
+ */
+void *registry_link(const struct op *draft, struct error *error);
+/* Each takes the caller's or the table's reference. A removed op's code stays on the card until the next
+ * link. */
+void registry_add(struct op *op);
+void registry_remove(struct op *op);
 
 #endif

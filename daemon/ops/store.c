@@ -34,7 +34,8 @@ static void locate(struct place *place, const char *name, const char *suffix)
 
 static size_t first_line(char line[FIRST_LINE_BYTES], const char *rest, size_t rest_bytes)
 {
-    return (size_t)snprintf(line, FIRST_LINE_BYTES, "gpucommd op 1 %016" PRIx64 "\n", file_checksum(rest, rest_bytes));
+    return (size_t)snprintf(line, FIRST_LINE_BYTES, "gpucommd op 1 %016" PRIx64 "\n",
+                            file_checksum(rest, rest_bytes));
 }
 
 int store_write(const struct stored_op *op, struct error *error)
@@ -42,8 +43,8 @@ int store_write(const struct stored_op *op, struct error *error)
     struct place place;
     char line[FIRST_LINE_BYTES], *rest;
     locate(&place, op->name, SUFFIX);
-    int rest_bytes = asprintf(&rest, "public %d\nfaults %d\nfile %s\n\n%.*s", op->public, op->faults, op->file,
-                              (int)op->source_bytes, op->source);
+    int rest_bytes = asprintf(&rest, "public %d\nfaults %d\ndisabled %d\nfile %s\n\n%.*s", op->public,
+                              op->faults, op->disabled, op->file, (int)op->source_bytes, op->source);
     if (rest_bytes < 0)
         return error_set(error, ERROR_NO_MEMORY, "no memory to save %s", op->name);
     struct iovec parts[] = {{line, first_line(line, rest, (size_t)rest_bytes)}, {rest, (size_t)rest_bytes}};
@@ -67,7 +68,8 @@ int store_remove(const char *name, struct error *error)
 static bool decode(struct stored_op *op, char *text, size_t size_bytes)
 {
     char expected[FIRST_LINE_BYTES], *rest = strchr(text, '\n');
-    if (!rest++ || strncmp(text, expected, first_line(expected, rest, (size_t)(text + size_bytes - rest))) != 0)
+    if (!rest++ ||
+        strncmp(text, expected, first_line(expected, rest, (size_t)(text + size_bytes - rest))) != 0)
         return false;
     for (char *value; (value = strsep(&rest, "\n")) && *value;) {
         const char *key = strsep(&value, " ");
@@ -75,6 +77,8 @@ static bool decode(struct stored_op *op, char *text, size_t size_bytes)
             continue;
         if (strcmp(key, "public") == 0)
             op->public = strcmp(value, "1") == 0;
+        else if (strcmp(key, "disabled") == 0)
+            op->disabled = strcmp(value, "1") == 0;
         else if (strcmp(key, "faults") == 0)
             op->faults = (int)strtol(value, NULL, 10);
         else if (strcmp(key, "file") == 0)
@@ -113,7 +117,9 @@ int store_each(void (*visit)(const char *name), struct error *error)
     locate(&place, "", "");
     int count = scandir(place.folder, &files, NULL, alphasort);
     if (count < 0)
-        return errno == ENOENT ? 0 : error_set(error, ERROR_IO, "cannot read %s: %s", place.folder, strerror(errno));
+        return errno == ENOENT
+                   ? 0
+                   : error_set(error, ERROR_IO, "cannot read %s: %s", place.folder, strerror(errno));
     for (int i = 0; i < count; i++) {
         char *name = files[i]->d_name, *suffix = strrchr(name, '.');
         if (suffix && strcmp(suffix, SUFFIX) == 0) {

@@ -13,7 +13,7 @@
 struct stored_op {
     char name[WIRE_MAX_NAME + 1];
     char file[STORE_MAX_FILE_NAME + 1]; /* for errors; not empty, and with no line end in it */
-    bool public;
+    bool public, disabled;
     int faults;
     char *source; /* the holder frees it */
     size_t source_bytes;
