@@ -89,3 +89,22 @@ def test_a_parked_worker_is_woken_and_a_dead_daemon_noticed(start_daemon):
         daemon.kill()
         with pytest.raises(gpucomm.Disconnected):
             lane([1])
+
+
+@pytest.mark.cpu
+def test_a_fault_ends_the_lane_and_is_reported_once(start_daemon):
+    source = (
+        "//: summary crashes\n//: in x f32 [n]\n//: step go over 1 by 1\nOP_STEP(go) { __builtin_trap(); }\n"
+    )
+    daemon = start_daemon()
+    with gpucomm.Client(daemon.socket) as gpu:
+        gpu.load("crash", source)
+        with gpu.lane("crash", {"x": ("f32", 1)}) as lane, pytest.raises(gpucomm.DeviceFault, match="crash"):
+            lane([1])
+        refusals = []
+        while gpucomm.Stale not in refusals:
+            with pytest.raises(gpucomm.Error) as caught:
+                gpu.run("scale", x=[1])
+            refusals.append(caught.type)
+        assert set(refusals) <= {gpucomm.DeviceFault, gpucomm.Stopping, gpucomm.Disconnected, gpucomm.Stale}
+        assert gpu.run("scale", x=[1], a=5)["y"][0] == 5

@@ -54,5 +54,6 @@ def test_workers_search_one_matrix_across_a_restart(start_daemon):
             daemon.start()
             assert set(threads.map(search, range(20))) <= workers
         finally:
+            listener.close()
             server.terminate()
             server.wait()

@@ -169,15 +169,22 @@ class Lane(_LaneBase):
         """
         if self._link.generation != _native.generation():
             raise self._unusable()
-        targets = None if out is None else self._targets(out)
+        only = self._only_array
+        simple = only is not None and (
+            out is None or (type(out) is np.ndarray and out.dtype is only.dtype and out.shape == only.shape)
+        )
+        targets = None if simple or out is None else self._targets(out)
         with self._lock:
             self._fill(inputs, named)
             error = _native.call(self._caller, timeout)
             if error is not None:
                 raise from_text(error)
-            if targets is None and self._only_array is not None:
-                return self._only_array.copy()
-            return self._results(targets)
+            if not simple or only is None:
+                return self._results(targets)
+            if type(out) is not np.ndarray:
+                return only.copy()
+            out[...] = only
+            return out
 
     def _locked(self) -> threading.Lock:
         if self._link.generation != _native.generation():
