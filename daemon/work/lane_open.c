@@ -56,35 +56,38 @@ static uint64_t lay_out(struct lane *lane, const struct plan *plan, bool tagged)
 
 static void on_ready(void *context, const struct error *error)
 {
-    struct lane *lane = context;
-    struct job *job = lane->job;
-    const struct region *region = lane->region;
+    struct job *job = context;
     job->busy = false;
     later_schedule(&job->task.advance);
-    if (error) {
+    if (error)
         job_end_early(job, JOB_FAILED, error->code, "%s", error->text);
-    } else if (!job->fate) {
-        lane->header = (struct lane_header *)region->host;
-        lane->header->version = LANE_LAYOUT_VERSION;
-        lane_tell_state(lane);
-        if (!lane->opener.silent)
-            output_descriptor(lane->opener.conn, region->fd);
-        msgpack_packer *packer = request_answer(&lane->opener);
-        msgpack_pack_map(packer, 2);
-        pack_key_uint(packer, "job", job->id);
-        pack_text(packer, "layout");
-        packer->callback(packer->data, lane->layout.data, lane->layout.size);
-        request_release(&lane->opener);
-    }
+}
+
+static void hand_over(struct lane *lane)
+{
+    lane->header = (struct lane_header *)lane->region->host;
+    lane->header->version = LANE_LAYOUT_VERSION;
+    lane_tell_state(lane);
+    if (!lane->opener.silent)
+        output_descriptor(lane->opener.conn, lane->region->fd);
+    msgpack_packer *packer = request_answer(&lane->opener);
+    msgpack_pack_map(packer, 2);
+    pack_key_uint(packer, "job", lane->job->id);
+    pack_text(packer, "layout");
+    packer->callback(packer->data, lane->layout.data, lane->layout.size);
+    request_release(&lane->opener);
 }
 
 static void on_opened(struct region *region, const struct error *error)
 {
     struct lane *lane = region->context;
-    if (!error && lane->constants)
-        constants_upload(lane->constants, lane->job->run.call, on_ready, lane);
+    bool wanted = !error && !lane->job->fate;
+    if (wanted)
+        hand_over(lane);
+    if (wanted && lane->constants)
+        constants_upload(lane->constants, lane->job->run.call, on_ready, lane->job);
     else
-        on_ready(lane, error);
+        on_ready(lane->job, error);
 }
 
 static void cut_lane(struct tie *tie)
