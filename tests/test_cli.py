@@ -237,6 +237,17 @@ def test_a_terminal_shows_what_is_awaited_and_ctrl_c_leaves_the_job(cli, client)
     assert client.call("progress", job=job)["state"] == "done"
 
 
+@pytest.mark.host
+def test_a_long_transfer_draws_a_bar_and_ctrl_c_leaves_no_file(cli, client):
+    client.create("thirds", "f32", 30_000_000)
+    client.run("fill", y="thirds", value=1 / 3)
+    with cli.on_terminal("get", "thirds", "-o", "thirds.csv") as terminal:
+        assert re.search(r"get thirds \[[#.]{20}\] +\d+%, .*B/s, $", terminal.expect("B/s, "))
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.process.wait() == -signal.SIGINT
+    assert os.listdir() == []
+
+
 @pytest.mark.cpu
 def test_a_daemon_that_hangs_or_dies_is_reported(offline_cli, start_daemon):
     daemon = start_daemon()

@@ -232,6 +232,19 @@ def test_an_interrupted_read_of_a_pipe_makes_no_buffer(cli, client):
     assert client.call("buffer.list") == []
 
 
+@pytest.mark.host
+def test_an_interrupted_put_leaves_no_half_written_buffer(cli, client):
+    size_bytes, written_bytes = 256 << 20, client.counter("bytes_written")
+    with open("sparse.raw", "wb") as file:
+        file.seek(size_bytes - 1)
+        file.write(b"\x07")
+    with cli.start("put", "a", "sparse.raw", "--raw", "--dtype", "u8") as process:
+        eventually(lambda: client.counter("bytes_written") > written_bytes)
+        process.send_signal(signal.SIGINT)
+        process.wait()
+    assert not client.call("buffer.list") or client.get("a", offset=size_bytes - 1).tolist() == [7]
+
+
 @sanitized
 @pytest.mark.parametrize("mebibytes", [96, pytest.param(4200, marks=[pytest.mark.slow, pytest.mark.gpu])])
 @pytest.mark.deadline(300)

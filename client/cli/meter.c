@@ -28,6 +28,7 @@ static struct task {
 } task;
 
 static _Atomic uint64_t progress_bytes;
+static atomic_bool in_chunk;
 static bool running;
 static pthread_t thread;
 static sem_t stop;
@@ -112,7 +113,7 @@ static void *draw(void *unused)
         double now_s = cli_now_s();
         if (done_bytes < seen_bytes) /* another pass over the file */
             started_s = moved_s;
-        if (done_bytes != seen_bytes)
+        if (done_bytes != seen_bytes || in_chunk)
             moved_s = now_s;
         seen_bytes = done_bytes;
         bool waiting = task.method && (!task.total_bytes || now_s - moved_s > STALLED_S);
@@ -183,7 +184,13 @@ void meter_set(uint64_t done_bytes)
     progress_bytes = done_bytes;
 }
 
-void meter_add(uint64_t bytes)
+void meter_enter_chunk(void)
+{
+    in_chunk = true;
+}
+
+void meter_leave_chunk(uint64_t bytes)
 {
     progress_bytes += bytes;
+    in_chunk = false;
 }

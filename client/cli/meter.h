@@ -12,8 +12,10 @@ void meter_start_transfer(const char *verb, const char *buffer, uint64_t total_b
 void meter_start_call(const char *method, const gpucomm_value *params);
 void meter_stop(void);
 
-/* Both may be called with no meter running. */
+/* These may be called with no meter running. */
 void meter_set(uint64_t done_bytes);
-void meter_add(uint64_t bytes);
+/* Around the program's own work on a chunk of a transfer, which is no wait for the daemon. */
+void meter_enter_chunk(void);
+void meter_leave_chunk(uint64_t bytes);
 
 #endif

@@ -53,8 +53,10 @@ enum cli_status transfer_open(struct input *input, const char *path, unsigned dt
 static int fill_chunk(void *context, void *chunk, size_t bytes)
 {
     struct source *source = context;
-    meter_add(bytes);
-    return input_read(source->input, chunk, bytes, &source->error);
+    meter_enter_chunk();
+    int result = input_read(source->input, chunk, bytes, &source->error);
+    meter_leave_chunk(bytes);
+    return result;
 }
 
 enum cli_status transfer_send(struct input *input, const char *path, const char *buffer, uint64_t offset,

@@ -38,7 +38,8 @@ static int begin(struct reading *reading)
     if (reading->begun)
         return 0;
     reading->begun = true;
-    if (isatty(fileno(reading->output.stream)) && reading->output.format != OUTPUT_PLOT)
+    /* The terminal or a pipe, which cannot seek, may show the data where the bar would be drawn. */
+    if (lseek(fileno(reading->output.stream), 0, SEEK_CUR) < 0 && reading->output.format != OUTPUT_PLOT)
         meter_stop();
     if (is_labelled(reading))
         fputs("{\"data\": ", stdout);
@@ -48,8 +49,10 @@ static int begin(struct reading *reading)
 static int take_chunk(void *context, void *chunk, size_t bytes)
 {
     struct reading *reading = context;
-    meter_add(bytes);
-    return begin(reading) || output_write(&reading->output, chunk, bytes, &reading->error);
+    meter_enter_chunk();
+    int result = begin(reading) || output_write(&reading->output, chunk, bytes, &reading->error);
+    meter_leave_chunk(bytes);
+    return result;
 }
 
 static void end_json(const struct reading *reading)
