@@ -1,4 +1,4 @@
-"""op.load and op.unload: what they accept, what they leave undisturbed, and what comes back after a restart."""
+"""op.load and op.unload: what they accept, what they leave undisturbed, and what a restart brings back."""
 
 import concurrent.futures
 import os
