@@ -17,7 +17,7 @@ COMPLETIONDIR ?= $(DATADIR)/bash-completion/completions
 MAN_PAGES := $(shell find client daemon -name '*.[1358]')
 SYSTEM_UNITS := $(wildcard systemd/*.service systemd/*.socket)
 USER_UNITS := $(wildcard systemd/user/*)
-MANUAL := $(wildcard README.md docs/*.*)
+MANUAL := $(wildcard README.md docs/*.*) etc/gpucommd.conf systemd/sandbox.conf
 EXAMPLES := $(shell find examples -type f -not -name '*.pyc' 2>/dev/null)
 # The pkg-config file has placeholders; the units are written for the Debian package's paths.
 FILL_IN = sed -e 's|@PREFIX@|$(PREFIX)|g; s|@LIBDIR@|$(LIBDIR)|g; s|@INCLUDEDIR@|$(INCLUDEDIR)|g' \
