@@ -184,6 +184,21 @@ template <typename T, typename V> OP_FUNCTION T op_atomic_or(T *target, V value)
     return atomicOr(target, (T)value);
 }
 
+/* For signature_wrap: defines the op_entry variable `symbol`, with C linkage, which runs `function`. Once C++
+ * takes a function's address, CUDA 13.0 declares it ahead without its OP_CONVENTION, and ptxas refuses the
+ * pair. So the variable is written in PTX, between two empty functions, as asm is allowed only inside one. */
+#define OP_PUBLISH(symbol, function)                                                                         \
+    OP_CONVENTION extern "C" __device__ void symbol##_entry(const void *values, struct op_tile *tile)        \
+    {                                                                                                        \
+        function(values, tile);                                                                              \
+    }                                                                                                        \
+    extern "C" __device__ void symbol##_before(void)                                                         \
+    {                                                                                                        \
+        asm volatile("ret; }\n"                                                                              \
+                     ".visible .global .align 8 .u64 " #symbol " = " #symbol "_entry;\n"                     \
+                     ".func " #symbol "_after() {");                                                         \
+    }
+
 #else /* The same for a team of one thread. */
 
 OP_FUNCTION int op_thread(void)
