@@ -57,9 +57,10 @@ DAEMON_LIBS += $(CUDA_LIBS)
 ifndef CUDA_ARCHS
 CUDA_ARCHS := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)),75 80 90 100 120)
 endif
-# The PTX is the oldest architecture's, so that it serves every card that has no machine code here.
+# The PTX serves every card that has no machine code here. Those are all newer than sm_75, and must get the calling
+# convention that kernels/tile.h gives them.
 CUDA_GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-	-gencode arch=compute_$(firstword $(CUDA_ARCHS)),code=compute_$(firstword $(CUDA_ARCHS))
+	-gencode arch=compute_80,code=compute_80
 IMAGE_FLAGS = -fatbin -rdc=true -maxrregcount=64 -I. $(CUDA_GENCODE) $(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS)
 IMAGES := $(BUILD)/image/worker.fatbin $(OPS:%=$(BUILD)/image/ops/%.fatbin)
 else

@@ -60,48 +60,100 @@ WORKER_FUNCTION uint32_t bulk_pick(struct team *team, uint64_t open[WORKER_SLOT_
     return index;
 }
 
+/* The leader's: reads which slots are open. False if the worker is to leave. */
+WORKER_FUNCTION bool bulk_look(uint64_t open[WORKER_SLOT_WORDS], uint32_t serial)
+{
+    struct word first = load_word((const struct word *)worker_setup.state->open);
+    struct word second = load_word((const struct word *)worker_setup.state->open + 1);
+    open[0] = first.low;
+    open[1] = first.high;
+    open[2] = second.low;
+    return second.high != serial; /* state->leave */
+}
+
+/* The leader's: takes note of what a claim returned. True if that is a tile. */
+WORKER_FUNCTION bool bulk_take(struct team *team, uint32_t index, uint64_t unclaimed)
+{
+    if (unclaimed == 1)
+        xor_relaxed(&worker_setup.state->open[index / 64], slot_bit(index));
+    if ((int64_t)unclaimed <= 0)
+        return false;
+    team->claimed = unclaimed;
+    team->held++;
+    return true;
+}
+
 /* The leader's: waits for a tile and returns its slot, or BULK_LEAVE. */
 WORKER_FUNCTION int32_t bulk_claim(struct team *team, uint32_t serial)
 {
-    struct worker_state *state = worker_setup.state;
+    team->held = 0;
+    team->kept_steps = 0;
     for (uint32_t passes = 0;; passes += passes <= BULK_HOT_PASSES) {
         uint32_t ticket = bulk_ticket();
-        struct word first = load_word((const struct word *)state->open);
-        struct word second = load_word((const struct word *)state->open + 1);
-        uint64_t open[WORKER_SLOT_WORDS] = {first.low, first.high, second.low};
-        if (second.high == serial) /* state->leave */
+        uint64_t open[WORKER_SLOT_WORDS];
+        if (!bulk_look(open, serial))
             return BULK_LEAVE;
-        if (!bulk_count(open)) {
+        if (!(open[0] | open[1] | open[2])) {
             if (passes == BULK_HOT_PASSES)
                 team_mark(team, 0);
             bulk_idle(ticket, passes);
             continue;
         }
+        team->alone = bulk_count(open) == 1;
         uint32_t index = bulk_pick(team, open);
-        int64_t unclaimed = (int64_t)subtract_acquire(&state->slots[index].unclaimed, 1);
-        if (unclaimed == 1)
-            xor_relaxed(&state->open[index / 64], slot_bit(index));
-        if (unclaimed > 0) {
-            team->claimed = (uint64_t)unclaimed;
+        if (bulk_take(team, index, subtract_acquire(&worker_setup.state->slots[index].unclaimed, 1)))
             return (int32_t)index;
-        }
         bulk_idle(ticket, 0);
     }
 }
 
-WORKER_FUNCTION void bulk_run(struct team *team, uint64_t tile)
+/* The leader's: sets up the tile that it has claimed, or none if the slot's verdict has ended the run. */
+WORKER_FUNCTION void bulk_set_tile(struct team *team, uint64_t verdict)
 {
     const struct position *at = &team->position;
-    if (at->step == STEP_CLEAR) {
-        uint64_t begin = tile * SLOT_CLEAR_TILE_BYTES, left = team->call.clear_bytes - begin;
-        team_clear(slot_area(team) + team->call.clear_offset + begin,
-                   left < SLOT_CLEAR_TILE_BYTES ? (uint32_t)left : SLOT_CLEAR_TILE_BYTES);
-        team_sync();
-    } else if (at->step < team->call.step_count) {
-        team_run_tile(team, (uint32_t)at->step, at->repeat, at->round + 1, tile);
-        if (team->tile.verdict == OP_VERDICT_FAIL)
-            team_pad_message(team);
+    uint64_t tile = at->tiles - team->claimed, before = at->tiles_before + tile;
+    team_set_tile(team, tile);
+    if (slot_outcome((uint32_t)verdict) > OUTCOME_FINISHED) {
+        team->entry = NULL;
+        team->tile.verdict = OUTCOME_CANCELLED;
+    } else if (before && before % BULK_PROGRESS_TILES == 0 && team->entry && team->choice < WORKER_JOB_SLOTS) {
+        store_relaxed(&worker_setup.mapped->boards[team->choice].tiles, (uint64_t)at->serial << BOARD_TILE_BITS | before);
     }
+}
+
+/* False if the worker is to leave. Otherwise the team has a tile set up, of slot team->choice. */
+WORKER_FUNCTION bool bulk_find_tile(struct team *team, uint32_t serial)
+{
+    if (TEAM_LEADER)
+        team->choice = bulk_claim(team, serial);
+    team_sync();
+    if (team->choice == BULK_LEAVE)
+        return false;
+    const struct slot *slot = &worker_setup.state->slots[team->choice];
+    uint64_t verdict = TEAM_LEADER ? load_relaxed(&slot->verdict) : 0;
+    team_copy(&team->position, &slot->position, sizeof(struct position) + sizeof(struct call));
+    team_sync();
+    team_change_owner(team);
+    if (TEAM_LEADER)
+        bulk_set_tile(team, verdict);
+    team_sync();
+    return true;
+}
+
+/* The leader's: tries for another tile of the same step, which cannot end while the team holds one. That takes one
+ * trip to the cache and no fence, where a fresh claim takes four. */
+WORKER_FUNCTION bool bulk_stay(struct team *team, uint32_t index, uint32_t serial)
+{
+    struct slot *slot = &worker_setup.state->slots[index];
+    if (!team->alone || team->tile.verdict || team->claimed <= worker_setup.teams - worker_setup.express_teams)
+        return false;
+    uint64_t open[WORKER_SLOT_WORDS], unclaimed = subtract_relaxed(&slot->unclaimed, 1);
+    uint64_t verdict = load_relaxed(&slot->verdict);
+    team->alone = bulk_look(open, serial) && bulk_count(open) == 1;
+    if (!bulk_take(team, index, unclaimed))
+        return false;
+    bulk_set_tile(team, verdict);
+    return true;
 }
 
 /* The leader's: records a tile's verdict. One that ends the run takes the unclaimed tiles too; returns how
@@ -121,57 +173,48 @@ WORKER_FUNCTION uint64_t bulk_judge(struct team *team, uint32_t index, uint32_t 
     return (uint64_t)unclaimed;
 }
 
-/* The leader's: true if the team's tile was the last of its step. */
+/* The leader's: reports the tiles that it holds. True if they were the last of their step. */
 WORKER_FUNCTION bool bulk_finish(struct team *team, uint32_t index)
 {
     struct slot *slot = &worker_setup.state->slots[index];
-    struct position *at = &team->position;
     uint32_t verdict = team->tile.verdict;
-    uint64_t tiles = 1 + (verdict ? bulk_judge(team, index, verdict) : 0), unfinished = 0;
+    uint64_t tiles = team->held + (verdict ? bulk_judge(team, index, verdict) : 0), unfinished = 0;
     bool judged = verdict;
-    if (at->tiles > 1) {
+    if (team->position.tiles > 1) {
         unfinished = subtract_release_acquire(&slot->unfinished, tiles) - tiles;
         judged = unfinished & SLOT_JUDGED;
         unfinished &= ~SLOT_JUDGED;
     }
     if (!unfinished && judged)
-        at->verdict |= (uint32_t)load_relaxed(&slot->verdict);
-    uint64_t finished = at->tiles_before + at->tiles - unfinished;
-    if (finished % BULK_PROGRESS_TILES == 0 && !judged && at->step != STEP_CLEAR && index < WORKER_JOB_SLOTS)
-        store_relaxed(&worker_setup.mapped->boards[index].tiles,
-                      (uint64_t)at->serial << BOARD_TILE_BITS | finished);
+        team->position.verdict |= (uint32_t)load_relaxed(&slot->verdict);
     return !unfinished;
 }
 
-WORKER_FUNCTION void bulk_main(struct team *team, uint32_t serial)
+/* After a tile and its barrier. True if the team has another tile of the same slot set up. */
+WORKER_FUNCTION bool bulk_end_tile(struct team *team, uint32_t serial)
 {
-    for (;;) {
-        if (TEAM_LEADER)
-            team->choice = bulk_claim(team, serial);
+    uint32_t index = (uint32_t)team->choice;
+    if (team->position.step == STEP_CLEAR) {
+        uint64_t begin = (team->position.tiles - team->claimed) * SLOT_CLEAR_TILE_BYTES;
+        uint64_t left = team->call.clear_bytes - begin;
+        team_clear(slot_area(team) + team->call.clear_offset + begin,
+                   left < SLOT_CLEAR_TILE_BYTES ? (uint32_t)left : SLOT_CLEAR_TILE_BYTES);
         team_sync();
-        if (team->choice == BULK_LEAVE)
-            return;
-        uint32_t index = (uint32_t)team->choice;
-        const struct slot *slot = &worker_setup.state->slots[index];
-        bool ending = false;
-        if (team_thread() == TEAM_WIDTH - 1) {
-            ending = slot_outcome((uint32_t)load_relaxed(&slot->verdict)) > OUTCOME_FINISHED;
-            team->tile.verdict = ending ? OUTCOME_CANCELLED : OUTCOME_HALTED;
-        }
-        team_copy(&team->position, &slot->position, sizeof(struct position) + sizeof(struct call));
-        ending = team_any(ending);
-        for (int kept = 0;; kept++) {
-            if (!ending)
-                bulk_run(team, kept ? 0 : team->position.tiles - team->claimed);
-            if (!team_any(TEAM_LEADER && bulk_finish(team, index)) || !slot_advance(team, index))
-                break;
-            if (team->position.tiles > 1 || kept == BULK_MAX_KEPT_STEPS) {
-                if (TEAM_LEADER)
-                    slot_open(team, index);
-                break;
-            }
-        }
     }
+    if (team_any(TEAM_LEADER && bulk_stay(team, index, serial)))
+        return true;
+    if (team->tile.verdict == OP_VERDICT_FAIL)
+        team_pad_message(team);
+    if (!team_any(TEAM_LEADER && bulk_finish(team, index)) || !slot_advance(team, index))
+        return false;
+    bool keeps = TEAM_LEADER && team->position.tiles == 1 && team->kept_steps++ < BULK_MAX_KEPT_STEPS;
+    if (keeps) {
+        team->claimed = team->held = 1;
+        bulk_set_tile(team, 0);
+    } else if (TEAM_LEADER) {
+        slot_open(team, index);
+    }
+    return team_any(keeps);
 }
 
 #endif

@@ -1,172 +1,140 @@
-/* An express team: polls its ring and its lanes, runs small calls on the spot and hands large ones to a slot.
+/* An express team: carries out orders, runs small calls on the spot and hands large ones to a slot.
  *
- * The source that it served last is hot: as many words of that port as the last message had are read in every
- * pass, so the next message arrives with its doorbell. Every other source costs one word a pass. */
+ * Every instruction between a doorbell and its answer is latency, so while a lane is hot its next call is set up
+ * ahead, and then takes two barriers in all. */
 #ifndef KERNELS_EXPRESS_H
 #define KERNELS_EXPRESS_H
 
+#include "kernels/express_watch.h"
 #include "kernels/slot.h"
 
-/* Sources are the lanes by number, then the ring. */
-#define EXPRESS_RING WORKER_LANES
-#define EXPRESS_SOURCES (WORKER_LANES + 1)
+enum express_result { EXPRESS_SERVED, EXPRESS_TO_RUN, EXPRESS_TO_LEAVE };
 
-/* The same in all the team's threads, but for `word`. */
-struct poll {
-    uint32_t hot;     /* if a lane, the team holds its call */
-    uint32_t guess;   /* pieces read with the hot head word */
-    uint32_t passes;  /* since the last call */
-    uint32_t waiting; /* this thread's piece was read and lacks its tag */
-    struct word word;
-};
-
-WORKER_FUNCTION struct word *express_port(const struct team *team, uint32_t source)
+WORKER_FUNCTION struct word *express_answer_port(const struct team *team)
 {
-    if (source != EXPRESS_RING)
-        return (struct word *)team_pointer(team->express.requests[source]);
-    return (struct word *)worker_setup.mapped->rings[team->number]
-        .places[team->express.sequence % RING_DEPTH]
-        .order;
-}
-
-WORKER_FUNCTION uint32_t express_tag(const struct team *team, uint32_t source)
-{
-    return source == EXPRESS_RING ? RING_TAG(team->express.sequence)
-                                  : (uint32_t)team->express.calls[source] + 1;
-}
-
-/* One thread's: whether a source's head word, just read, starts a message that can be taken now. */
-WORKER_FUNCTION bool express_is_due(struct team *team, uint32_t source, struct word head)
-{
-    if (word_tag(head) != express_tag(team, source))
-        return false;
-    if (source == EXPRESS_RING) {
-        team->claimed = head.low;
-        team->position.serial = (uint32_t)head.high;
-        return true;
-    }
-    if (team->express.rest[source]) {
-        team->express.rest[source]--;
-        return false;
-    }
-    return !team->express.bulk[source] ||
-           acquire_device(&worker_setup.state->slots[WORKER_JOB_SLOTS + source].settled) ==
-               team->express.calls[source];
-}
-
-/* One pass over the bus, with one read in each thread, so that all are in flight together. True if something
- * is due; team->choice is then how far the first such source comes behind the hot one. */
-WORKER_FUNCTION bool express_poll(struct team *team, struct poll *poll)
-{
-    bool due = false;
-    for (uint32_t role = team_thread(); role < EXPRESS_MAX_GUESS + 1 + EXPRESS_SOURCES; role += TEAM_WIDTH) {
-        bool wide = role <= EXPRESS_MAX_GUESS;
-        uint32_t source = wide ? poll->hot : role - EXPRESS_MAX_GUESS - 1, index = wide ? role : 0;
-        const struct word *port = express_port(team, source);
-        poll->waiting = false;
-        if (!port || (wide ? index > poll->guess : source == poll->hot))
-            continue;
-        poll->word = acquire_word(port + index);
-        if (index) {
-            poll->waiting = word_tag(poll->word) != express_tag(team, source);
-        } else if (express_is_due(team, source, poll->word)) {
-            team_lower(&team->choice,
-                       (int32_t)((source + EXPRESS_SOURCES - 1 - poll->hot) % EXPRESS_SOURCES));
-            due = true;
-        }
-    }
-    return team_any(due);
-}
-
-/* Takes a message's payload from the words that the pass has read, or else from its port. Ends with a
- * barrier. */
-WORKER_FUNCTION bool express_take(const struct team *team, struct poll *poll, uint32_t source, bool tagged,
-                                  void *payload, uint32_t bytes)
-{
-    uint32_t pieces = PORT_PIECES(bytes), thread = team_thread();
-    bool mine = thread && thread <= pieces, guessed = source == poll->hot && pieces <= poll->guess;
-    poll->hot = source;
-    poll->guess = tagged && pieces <= EXPRESS_MAX_GUESS ? pieces : 0;
-    if (guessed) {
-        if (mine)
-            piece_deposit(payload, bytes, thread - 1, poll->word);
-        if (!team_any(mine && poll->waiting))
-            return true;
-    }
-    return team_receive(express_port(team, source), tagged, express_tag(team, source), payload, bytes);
-}
-
-WORKER_FUNCTION unsigned char *express_area(struct team *team)
-{
-    return team->bytes + team->call.size_bytes;
+    return (struct word *)worker_setup.mapped->rings[team->number].places[team->express.sequence % RING_DEPTH].answer;
 }
 
 WORKER_FUNCTION void express_relocate(struct team *team)
 {
-    for (uint32_t i = team_thread(); i < team->call.value_count; i += TEAM_WIDTH)
+    TEAM_EACH(i, team->call.value_count)
         if (team->call.relocate >> i & 1)
             team->call.words[i] += (uintptr_t)express_area(team);
 }
 
-/* Runs a call whose area is in the team's memory, and answers it. A lane counts it on its board first. */
-WORKER_FUNCTION void express_run(struct team *team, uint32_t source)
+/* The leader's: makes a source hot, with a guess that its next message is as long as this one. */
+WORKER_FUNCTION void express_heat(struct team *team, uint32_t source, bool tagged, uint32_t bytes)
 {
-    const struct call *call = &team->call;
-    team_clear(express_area(team) + call->clear_offset, (uint32_t)call->clear_bytes);
-    bool failed = false, first = true;
-    for (uint32_t step = 0; step < call->step_count && !failed; step++) {
-        for (uint32_t repeat = 0; repeat < call_steps(call)[step].repeats && !failed; repeat++) {
-            if (!first)
-                team_sync();
-            first = false;
-            team_run_tile(team, step, repeat, 1, 0);
-            failed = team->tile.verdict == OP_VERDICT_FAIL;
-        }
-    }
-    if (first)
-        team_sync();
-    if (failed)
-        team_pad_message(team);
-    bool lane = source != EXPRESS_RING;
-    uint32_t bytes = failed ? OP_MESSAGE_BYTES : call->output_bytes;
-    void *port =
-        lane ? team_pointer(team->position.reply)
-             : worker_setup.mapped->rings[team->number].places[team->express.sequence % RING_DEPTH].answer;
-    if (lane && team_thread() == TEAM_WIDTH - 1)
-        store_relaxed(&worker_setup.mapped->boards[WORKER_JOB_SLOTS + source].round,
-                      team->express.calls[source] + 1);
-    team_send((struct word *)port, lane ? call->tagged : worker_setup.tagged,
-              word_make(failed ? LANE_CALL_FAILED : LANE_CALL_DONE, bytes, 0, express_tag(team, source)),
-              failed ? (const void *)team->tile.message : express_area(team) + call->output_offset, bytes,
-              call->publishes);
+    team->hot = source;
+    team->guess = tagged && PORT_PIECES(bytes) <= EXPRESS_MAX_GUESS ? PORT_PIECES(bytes) : 0;
+    team->primed = false;
 }
 
-WORKER_FUNCTION void express_serve_lane(struct team *team, struct poll *poll, uint32_t lane)
+/* Sets up the first tile and the answer of a call whose area is in the team's memory. A barrier must follow. */
+WORKER_FUNCTION void express_prime(struct team *team, uint32_t source)
+{
+    const struct call *call = &team->call;
+    team_change_owner(team);
+    team_clear(express_area(team) + call->clear_offset, (uint32_t)call->clear_bytes);
+    if (TEAM_LEADER) {
+        team->position.round = 0;
+        position_start_round(&team->position, call);
+        team_set_tile(team, 0);
+    }
+    if (TEAM_CLERK) {
+        team->tiles_left = call->tiles;
+        team->answer.port = source == EXPRESS_RING ? (uintptr_t)express_answer_port(team) : team->position.reply;
+        team->answer.tag = express_tag(team, source);
+        team->answer.offset = (uint16_t)(call->size_bytes + call->output_offset);
+        team->answer.bytes = (uint16_t)call->output_bytes;
+    }
+}
+
+/* Answers the order in hand, which is not a call. */
+WORKER_FUNCTION void express_acknowledge(struct team *team, uint32_t value, uint32_t bytes, bool publishes)
+{
+    team_send(express_answer_port(team), worker_setup.tagged, word_make(value, bytes, 0, express_tag(team, EXPRESS_RING)),
+              team->bytes, bytes, publishes);
+    team_sync();
+    if (TEAM_LEADER) {
+        team->express.sequence++;
+        loop_wake();
+    }
+    team_sync();
+}
+
+/* After a tile and its barrier. True if the call has another tile, which is then set up; else it is answered. */
+WORKER_FUNCTION bool express_end_tile(struct team *team)
+{
+    struct express_answer answer = team->answer;
+    uint32_t source = team->hot;
+    bool failed = team->tile.verdict == OP_VERDICT_FAIL, lane = source != EXPRESS_RING;
+    if (team->tiles_left > 1 && !failed) {
+        team_sync();
+        if (TEAM_LEADER) {
+            team->tiles_left--;
+            position_next_step(&team->position, &team->call);
+            team_set_tile(team, 0);
+        }
+        team_sync();
+        return true;
+    }
+    if (lane && TEAM_CLERK)
+        store_relaxed(&worker_setup.mapped->boards[WORKER_JOB_SLOTS + source].round, team->express.calls[source] + 1);
+    bool tagged = lane ? team->call.tagged : worker_setup.tagged;
+    if (failed) {
+        team_pad_message(team);
+        team_send((struct word *)team_pointer(answer.port), tagged, word_make(LANE_CALL_FAILED, OP_MESSAGE_BYTES, 0, answer.tag),
+                  team->tile.message, OP_MESSAGE_BYTES, team->call.publishes);
+    } else {
+        team_send((struct word *)team_pointer(answer.port), tagged, word_make(LANE_CALL_DONE, answer.bytes, 0, answer.tag),
+                  team->bytes + answer.offset, answer.bytes, team->call.publishes);
+    }
+    team_sync();
+    if (TEAM_CLERK) {
+        ++*(lane ? &team->express.calls[source] : &team->express.sequence);
+        team->passes = 0;
+        team->primed = lane;
+        if (!lane)
+            loop_wake();
+    }
+    if (lane)
+        express_prime(team, source);
+    return false;
+}
+
+/* `in_place` is whether the watch has already brought the payload. */
+WORKER_FUNCTION enum express_result express_serve_lane(struct team *team, uint32_t lane, bool in_place)
 {
     uint32_t index = WORKER_JOB_SLOTS + lane;
-    if (lane != poll->hot) {
-        team_copy(&team->position, &worker_setup.state->slots[index].position,
-                  sizeof(struct position) + sizeof(struct call));
+    bool primed = team->primed && lane == team->hot;
+    if (lane != team->hot) {
+        team_copy(&team->position, &worker_setup.state->slots[index].position, sizeof(struct position) + sizeof(struct call));
         team_sync();
         express_relocate(team);
     }
     bool bulk = team->call.area;
-    bool whole = express_take(team, poll, lane, team->call.tagged,
-                              bulk ? slot_area(team) : express_area(team), team->call.input_bytes);
-    if (whole && bulk) {
-        if (TEAM_LEADER)
-            team->position.calls = team->express.calls[lane] + 1;
-        slot_start(team, index, 0, 1);
-    } else if (whole) {
-        express_run(team, lane);
-    }
+    if (in_place && bulk)
+        team_copy(slot_area(team), express_area(team), team->call.input_bytes);
+    bool whole = in_place || team_receive(express_port(team, lane), team->call.tagged, express_tag(team, lane),
+                                          bulk ? slot_area(team) : express_area(team), team->call.input_bytes);
+    if (whole && primed)
+        return EXPRESS_TO_RUN;
     team_sync();
-    if (TEAM_LEADER && whole)
-        team->express.calls[lane]++;
-    /* A head word without its payload is a client's doing, and must not cost the others a fetch in every
-     * pass. */
-    if (TEAM_LEADER && !whole)
-        team->express.rest[lane] = EXPRESS_REST_PASSES;
+    if (TEAM_LEADER) {
+        express_heat(team, lane, team->call.tagged, team->call.input_bytes);
+        team->passes = 0;
+        /* A head word without its payload is a client's doing, and must not cost the others a fetch in every pass. */
+        team->express.rest[lane] = whole ? 0 : EXPRESS_REST_PASSES;
+        if (whole && bulk)
+            team->position.calls = ++team->express.calls[lane];
+    }
+    if (whole && bulk)
+        slot_start(team, index, 0, 1);
+    else if (whole)
+        express_prime(team, lane);
+    team_sync();
+    return whole && !bulk ? EXPRESS_TO_RUN : EXPRESS_SERVED;
 }
 
 WORKER_FUNCTION void express_lane_on(struct team *team, uint32_t index)
@@ -185,24 +153,23 @@ WORKER_FUNCTION void express_lane_on(struct team *team, uint32_t index)
     }
 }
 
-/* Returns how many calls the lane has taken. One that was written before the order counts as released. */
-WORKER_FUNCTION uint32_t express_lane_off(struct team *team, struct poll *poll, uint32_t lane)
+/* The second half of an ORDER_LANE_OFF, after the lane's last call. */
+WORKER_FUNCTION void express_close_lane(struct team *team, uint32_t lane)
 {
-    if (team_any(TEAM_LEADER && express_is_due(team, lane, acquire_word(express_port(team, lane)))))
-        express_serve_lane(team, poll, lane);
-    if (TEAM_LEADER)
-        team->express.requests[lane] = 0;
     team_sync();
-    poll->hot = EXPRESS_RING;
-    poll->guess = 0;
-    return (uint32_t)team->express.calls[lane];
+    if (TEAM_LEADER) {
+        team->express.requests[lane] = 0;
+        team->closing = 0;
+        express_heat(team, EXPRESS_RING, false, 0);
+    }
+    express_acknowledge(team, (uint32_t)team->express.calls[lane], 0, true);
 }
 
-/* Carries out any order but a call, and answers it. */
-WORKER_FUNCTION void express_obey(struct team *team, struct poll *poll, uint32_t kind, uint32_t index)
+/* Carries out an order that is not a call. */
+WORKER_FUNCTION enum express_result express_obey(struct team *team, uint32_t kind, uint32_t index)
 {
     struct worker_state *state = worker_setup.state;
-    uint32_t value = 0, bytes = 0;
+    uint32_t bytes = 0;
     if (kind == ORDER_START) {
         slot_assign(team, index);
         team_copy(slot_area(team), express_area(team), team->call.input_bytes);
@@ -210,10 +177,12 @@ WORKER_FUNCTION void express_obey(struct team *team, struct poll *poll, uint32_t
     } else if (kind == ORDER_LANE_ON) {
         express_lane_on(team, index);
     } else if (kind == ORDER_LANE_OFF) {
-        value = express_lane_off(team, poll, index - WORKER_JOB_SLOTS);
+        if (TEAM_LEADER)
+            team->closing = 1 + index - WORKER_JOB_SLOTS;
+        return EXPRESS_SERVED;
     } else if (kind == ORDER_PING) {
         bytes = (worker_setup.teams * 4 + 15) / 16 * 16;
-        for (uint32_t i = team_thread(); i < bytes / 4; i += TEAM_WIDTH)
+        TEAM_EACH(i, bytes / 4)
             ((any32 *)team->bytes)[i] = (uint32_t)load_relaxed(&state->beats[i]);
         team_sync();
     } else if (kind == ORDER_CANCEL && TEAM_LEADER) {
@@ -222,63 +191,72 @@ WORKER_FUNCTION void express_obey(struct team *team, struct poll *poll, uint32_t
         store_relaxed(&state->leave, team->position.serial);
         bulk_wake(WORKER_MAX_TEAMS);
     }
-    team_send((struct word *)worker_setup.mapped->rings[team->number]
-                  .places[team->express.sequence % RING_DEPTH]
-                  .answer,
-              worker_setup.tagged, word_make(value, bytes, 0, RING_TAG(team->express.sequence)), team->bytes,
-              bytes, kind == ORDER_LANE_OFF);
+    express_acknowledge(team, 0, bytes, false);
+    return kind == ORDER_LEAVE ? EXPRESS_TO_LEAVE : EXPRESS_SERVED;
 }
 
-/* Returns the order's kind. */
-WORKER_FUNCTION uint32_t express_serve_ring(struct team *team, struct poll *poll)
+/* `guessed` is how many pieces the watch has read, and `missing` as it left it. */
+WORKER_FUNCTION enum express_result express_serve_ring(struct team *team, uint32_t guessed, bool missing)
 {
-    uint32_t kind = (uint8_t)team->claimed, index = (uint32_t)team->claimed >> 8;
-    while (!express_take(team, poll, EXPRESS_RING, worker_setup.tagged, team->bytes,
-                         (uint32_t)(team->claimed >> 32)))
-        poll->guess = 0;
-    if (kind == ORDER_CALL) {
-        express_relocate(team);
-        express_run(team, EXPRESS_RING);
-    } else {
-        express_obey(team, poll, kind, index);
-    }
-    team_sync();
-    if (TEAM_LEADER) {
-        team->express.sequence++;
-        loop_wake();
-    }
-    return kind;
-}
-
-WORKER_FUNCTION void express_main(struct team *team)
-{
-    struct express_memory *saved = &worker_setup.state->express[team->number];
-    struct poll poll = {EXPRESS_RING, 0, 0, false, {0, 0}};
-    team_copy(&team->express, saved, sizeof *saved);
-    for (uint32_t kind = ORDER_CALL; kind != ORDER_LEAVE;) {
-        if (TEAM_LEADER)
-            team->choice = EXPRESS_SOURCES;
-        team_sync();
-        for (uint32_t ticket = express_ticket(); !express_poll(team, &poll); ticket = express_ticket()) {
-            poll.passes += poll.passes < INT32_MAX;
-            if (poll.passes >= EXPRESS_HOT_PASSES) {
-                poll.guess = 0;
-                if (TEAM_LEADER)
-                    team_mark(team, 0);
-            }
-            express_idle(team, ticket, poll.passes);
-        }
-        uint32_t source = (poll.hot + 1 + (uint32_t)team->choice) % EXPRESS_SOURCES;
-        kind = ORDER_CALL;
-        if (source == EXPRESS_RING)
-            kind = express_serve_ring(team, &poll);
-        else
-            express_serve_lane(team, &poll, source);
+    uint32_t kind = (uint8_t)team->order, index = (uint32_t)team->order >> 8, bytes = (uint32_t)(team->order >> 32);
+    bool whole = !team_any(PORT_PIECES(bytes) > guessed || (missing && team_thread() - 1 < PORT_PIECES(bytes)));
+    while (!whole)
+        whole = team_receive(express_port(team, EXPRESS_RING), worker_setup.tagged, express_tag(team, EXPRESS_RING),
+                             team->bytes, bytes);
+    if (TEAM_CLERK) {
+        express_heat(team, EXPRESS_RING, worker_setup.tagged, bytes);
         if (kind != ORDER_PING)
-            poll.passes = 0;
+            team->passes = 0;
     }
+    if (kind != ORDER_CALL)
+        return express_obey(team, kind, index);
+    express_relocate(team);
+    express_prime(team, EXPRESS_RING);
     team_sync();
-    team_copy(saved, &team->express, sizeof *saved);
+    return EXPRESS_TO_RUN;
+}
+
+/* False if the worker is to leave. Otherwise the team has the first tile of a call set up. */
+WORKER_FUNCTION bool express_find_call(struct team *team)
+{
+    enum express_result result = EXPRESS_SERVED;
+    bool last_served = true; /* a lane that is closing on entry has just run its last call */
+    while (result == EXPRESS_SERVED) {
+        team_sync();
+        uint32_t hot = team->hot, guess = team->guess, source = team->closing - 1;
+        bool in_place = false, missing = false;
+        if (team->closing) {
+            /* A call that was written before the order counts as released. */
+            if (!team_any(!last_served && TEAM_LEADER && express_is_open(team, source) &&
+                          word_tag(acquire_word(express_port(team, source))) == express_tag(team, source))) {
+                express_close_lane(team, source);
+                continue;
+            }
+        } else {
+            bool covered = hot != EXPRESS_RING && guess == PORT_PIECES(team->call.input_bytes);
+            bool direct = covered && team->primed;
+            if (TEAM_LEADER)
+                team->choice = EXPRESS_SOURCES - 1;
+            team_sync();
+            enum sighting sighting = express_watch(team, &missing);
+            if (sighting == SIGHTING_HOT && direct)
+                return true;
+            if (sighting == SIGHTING_NONE) {
+                if (TEAM_LEADER) {
+                    express_heat(team, hot, false, 0);
+                    team_mark(team, 0);
+                    team->passes = EXPRESS_HOT_PASSES + 1;
+                }
+                continue;
+            }
+            source = (hot + 1 + (uint32_t)team->choice) % EXPRESS_SOURCES;
+            in_place = sighting == SIGHTING_HOT && covered;
+        }
+        last_served = source != EXPRESS_RING;
+        result = last_served ? express_serve_lane(team, source, in_place)
+                             : express_serve_ring(team, source == hot ? guess : 0, missing);
+    }
+    return result == EXPRESS_TO_RUN;
 }
 
 #endif

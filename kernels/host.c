@@ -88,6 +88,5 @@ void loop_wake(void)
 void worker_run_team(uint32_t number, uint32_t serial)
 {
     ALIGNED(16) unsigned char shared[OP_TEAM_BYTES];
-    struct team team;
-    worker_main(&team, shared, number, serial);
+    worker_main(shared, number, serial);
 }

@@ -2,6 +2,7 @@
 #ifndef KERNELS_LAYOUT_H
 #define KERNELS_LAYOUT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "kernels/tile.h"
@@ -45,6 +46,7 @@ struct ALIGNED(16) call {
     uint16_t size_bytes; /* of this struct, cut off behind the last step */
     uint8_t op, value_count, step_count, priority;
     uint8_t publishes; /* the host, or a copy, reads device memory that the call writes */
+    uint8_t tiles;     /* in a round, if it has no area */
     uint8_t tagged;    /* a lane's form of hand-off */
     uint64_t words[CALL_MAX_VALUES + CALL_MAX_STEPS * sizeof(struct call_step) / 8]; /* values, then steps */
 };
@@ -87,7 +89,7 @@ struct ring {
 struct board {
     ALIGNED(128) uint64_t limit;
     ALIGNED(128) uint64_t round; /* or a lane's calls */
-    uint64_t tiles;              /* finished in this run, below the low bits of its serial */
+    uint64_t tiles;              /* started in this run, below the low bits of its serial */
     uint64_t settled;            /* a lane's calls that bulk teams have let go of */
 };
 
@@ -155,13 +157,39 @@ struct worker_setup {
     op_entry entries[WORKER_MAX_OPS];
 };
 
-/* A team's fast memory, beside the share that ops use. */
+/* Where and how an express team will answer the call in hand. */
+struct ALIGNED(16) express_answer {
+    uint64_t port;
+    uint32_t tag;
+    uint16_t offset, bytes; /* in team.bytes */
+};
+
+/* A team's fast memory, beside the share that ops use. Whatever must outlast a tile is here, because an op may use
+ * every register. */
 struct ALIGNED(16) team {
     struct op_tile tile;
-    uint64_t beat, claimed;
-    uint32_t number, mark, owner, random;
+    op_entry entry; /* of the tile; NULL if it has no code to run */
+    uint64_t beat;
+    uint32_t number, mark, owner;
     int32_t choice;
+
+    /* A bulk team's. */
+    uint64_t claimed; /* how many tiles were unclaimed before its own */
+    uint64_t held;    /* tiles of this step that it has claimed and not yet reported */
+    uint32_t random, kept_steps;
+    bool alone; /* at its last look no other slot was open */
+
+    /* An express team's. */
+    bool primed; /* the hot lane's next call needs only its payload */
+    uint8_t tiles_left;
+    uint32_t hot;     /* if a lane, the team holds its call */
+    uint32_t guess;   /* pieces read with the hot head word */
+    uint32_t passes;  /* since the last call */
+    uint32_t closing; /* 1 + the lane that the order in hand turns off */
+    uint64_t order;   /* its head word's low half */
+    struct express_answer answer;
     struct express_memory express;
+
     struct position position;
     union {
         struct call call;

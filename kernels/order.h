@@ -25,7 +25,7 @@
  *
  * Among teams (device scope). One thread acts for its team, with a team barrier between it and the others:
  *
- *   slot.unclaimed   the opener releases it after position and call; every claim acquires it
+ *   slot.unclaimed   the opener releases it after position and call; a team's first claim in a step acquires it
  *   slot.unfinished  every finisher releases and acquires it, so the last one has seen all the step's writes
  *   slot.verdict     raised before the raiser finishes; a hint until then
  *   slot.settled     the last finisher releases it; the lane's team acquires it before the next call
@@ -129,6 +129,7 @@ WORKER_FUNCTION uint64_t subtract_release_acquire(uint64_t *at, uint64_t amount)
     return old;
 }
 
+#define subtract_relaxed(at, amount) atomicAdd((unsigned long long *)(at), 0ull - (amount))
 #define exchange_relaxed(at, value) atomicExch((unsigned long long *)(at), value)
 #define or_relaxed(at, bits) atomicOr((unsigned long long *)(at), bits)
 #define and_relaxed(at, bits) atomicAnd((unsigned long long *)(at), bits)
@@ -168,6 +169,7 @@ WORKER_FUNCTION uint64_t store_then_load(uint64_t *to, uint64_t value, const uin
 #define fence_system() ((void)0)
 #define subtract_acquire(at, amount) __atomic_fetch_sub(at, amount, __ATOMIC_ACQUIRE)
 #define subtract_release_acquire(at, amount) __atomic_fetch_sub(at, amount, __ATOMIC_ACQ_REL)
+#define subtract_relaxed(at, amount) __atomic_fetch_sub(at, amount, __ATOMIC_RELAXED)
 #define exchange_relaxed(at, value) __atomic_exchange_n(at, value, __ATOMIC_RELAXED)
 #define or_relaxed(at, bits) __atomic_fetch_or(at, bits, __ATOMIC_RELAXED)
 #define and_relaxed(at, bits) __atomic_fetch_and(at, bits, __ATOMIC_RELAXED)

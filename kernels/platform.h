@@ -10,12 +10,14 @@
 #ifdef __CUDACC__
 
 #define TEAM_WIDTH OP_CARD_WIDTH
+#define TEAM_NO_UNROLL _Pragma("unroll 1")
 /* A pass is one read across the bus, about 1.3 us on an H100. */
 #define EXPRESS_HOT_PASSES 16384u
 #define EXPRESS_REST_PASSES 256u
 #define EXPRESS_MAX_GUESS (TEAM_WIDTH - WORKER_LANES - 2u)
 #define BULK_HOT_PASSES 2048u
 #define BULK_PROGRESS_TILES 256u
+#define EXPRESS_ROLES_EACH 1u
 
 extern "C" {
 __constant__ struct worker_setup worker_setup;
@@ -24,14 +26,29 @@ __constant__ struct worker_setup worker_setup;
 #define count_bits(bits) __popcll(bits)
 #define lowest_bit(bits) (__ffsll((long long)(bits)) - 1)
 
+/* Read anew at each use. Kept in a register it would be spilled around every tile, like all that derives from it. */
+WORKER_FUNCTION uint32_t block_thread(void)
+{
+    uint32_t thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return thread;
+}
+
 WORKER_FUNCTION uint32_t team_thread(void)
 {
-    return threadIdx.x % TEAM_WIDTH;
+    return block_thread() % TEAM_WIDTH;
+}
+
+extern __shared__ struct word block_memory[];
+
+WORKER_FUNCTION struct team *team_self(void)
+{
+    return (struct team *)((char *)block_memory + OP_CARD_TEAMS * OP_TEAM_BYTES) + block_thread() / TEAM_WIDTH;
 }
 
 WORKER_FUNCTION void team_sync(void)
 {
-    asm volatile("barrier.sync %0, %1;" ::"r"(1 + threadIdx.x / TEAM_WIDTH), "n"(TEAM_WIDTH) : "memory");
+    asm volatile("barrier.sync %0, %1;" ::"r"(1 + block_thread() / TEAM_WIDTH), "n"(TEAM_WIDTH) : "memory");
 }
 
 /* A barrier too. */
@@ -41,7 +58,7 @@ WORKER_FUNCTION bool team_any(bool mine)
     asm volatile(
         "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, %2, %3, p; selp.u32 %0, 1, 0, p; }"
         : "=r"(any)
-        : "r"((uint32_t)mine), "r"(1 + threadIdx.x / TEAM_WIDTH), "n"(TEAM_WIDTH)
+        : "r"((uint32_t)mine), "r"(1 + block_thread() / TEAM_WIDTH), "n"(TEAM_WIDTH)
         : "memory");
     return any;
 }
@@ -74,15 +91,20 @@ WORKER_FUNCTION void bulk_idle(uint32_t, uint32_t passes)
 #include "kernels/host.h"
 
 #define TEAM_WIDTH 1u
+#define TEAM_NO_UNROLL
 #define EXPRESS_HOT_PASSES HOST_EXPRESS_YIELDS
 #define EXPRESS_REST_PASSES 4u
 #define EXPRESS_MAX_GUESS 0u
 #define BULK_HOT_PASSES HOST_BULK_YIELDS
 #define BULK_PROGRESS_TILES 4u
+#define EXPRESS_ROLES_EACH (WORKER_LANES + 2u)
+
+static _Thread_local struct team own_team;
 
 #define count_bits(bits) __builtin_popcountll(bits)
 #define lowest_bit(bits) __builtin_ctzll(bits)
 #define team_thread() 0u
+#define team_self() (&own_team)
 #define team_sync() __asm__ volatile("" ::: "memory")
 
 WORKER_FUNCTION bool team_any(bool mine)
@@ -99,6 +121,11 @@ WORKER_FUNCTION void team_lower(int32_t *at, int32_t value)
 
 #endif
 
+/* Most such loops make one turn, and unrolled they would be longer before it. */
+#define TEAM_EACH(i, count) TEAM_NO_UNROLL for (uint32_t i = team_thread(); i < (count); i += TEAM_WIDTH)
+
 #define TEAM_LEADER (team_thread() == 0)
+/* Does the chores that nothing waits for, since small ops leave its warp idle. */
+#define TEAM_CLERK (team_thread() == TEAM_WIDTH - 1)
 
 #endif

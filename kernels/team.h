@@ -3,6 +3,8 @@
 #ifndef KERNELS_TEAM_H
 #define KERNELS_TEAM_H
 
+#include <stddef.h>
+
 #include "kernels/platform.h"
 
 typedef uint32_t __attribute__((may_alias)) any32;
@@ -17,14 +19,14 @@ WORKER_FUNCTION void *team_pointer(uint64_t address)
 
 WORKER_FUNCTION void team_copy(void *to, const void *from, uint32_t bytes)
 {
-    for (uint32_t i = team_thread(); i < bytes / 16; i += TEAM_WIDTH)
+    TEAM_EACH(i, bytes / 16)
         ((struct word *)to)[i] = ((const struct word *)from)[i];
 }
 
 WORKER_FUNCTION void team_clear(void *to, uint32_t bytes)
 {
     const struct word zero = {0, 0};
-    for (uint32_t i = team_thread(); i < bytes / 16; i += TEAM_WIDTH)
+    TEAM_EACH(i, bytes / 16)
         ((struct word *)to)[i] = zero;
 }
 
@@ -59,13 +61,15 @@ WORKER_FUNCTION bool team_receive(const struct word *port, bool tagged, uint32_t
 {
     bool missing = false;
     if (tagged) {
-        for (uint32_t i = team_thread(); i < PORT_PIECES(bytes) && !missing; i += TEAM_WIDTH) {
+        TEAM_EACH(i, PORT_PIECES(bytes)) {
+            if (missing)
+                break;
             struct word word = load_word(port + 1 + i);
             missing = word_tag(word) != tag;
             piece_deposit(payload, bytes, i, word);
         }
     } else {
-        for (uint32_t i = team_thread(); i < bytes / 16; i += TEAM_WIDTH)
+        TEAM_EACH(i, bytes / 16)
             ((struct word *)payload)[i] = load_word(port + PORT_FENCED_WORD + i);
     }
     return !team_any(missing);
@@ -80,14 +84,14 @@ WORKER_FUNCTION void team_send(struct word *port, bool tagged, struct word head,
         /* Thread i writes word i, so that each warp fills whole lines. */
         const any32 *from = (const any32 *)payload;
         uint32_t end = bytes / 4;
-        for (uint32_t i = team_thread(); i <= PORT_PIECES(bytes); i += TEAM_WIDTH) {
+        TEAM_EACH(i, PORT_PIECES(bytes) + 1) {
             uint32_t at = 3 * i - 3;
             if (i)
                 store_word(port + i, word_make(from[at], at + 1 < end ? from[at + 1] : 0,
                                                at + 2 < end ? from[at + 2] : 0, word_tag(head)));
         }
     } else {
-        for (uint32_t i = team_thread(); i < bytes / 16; i += TEAM_WIDTH)
+        TEAM_EACH(i, bytes / 16)
             store_word(port + PORT_FENCED_WORD + i, ((const struct word *)payload)[i]);
         team_sync();
     }
@@ -112,34 +116,37 @@ WORKER_FUNCTION void team_mark(struct team *team, uint32_t mark)
     }
 }
 
-/* Runs a tile of the team's call, between two barriers. The verdict is left in team->tile. */
-WORKER_FUNCTION void team_run_tile(struct team *team, uint32_t step, uint64_t repeat, uint64_t round,
-                                   uint64_t index)
+/* Call before the first tile of a call, with a barrier before and after: one user's ops never find what another's
+ * left in fast memory. */
+WORKER_FUNCTION void team_change_owner(struct team *team)
 {
-    if (team->owner != team->call.owner) {
-        team_clear(team->tile.shared, OP_TEAM_BYTES);
-        team_sync();
-    }
-    if (TEAM_LEADER) {
-        const struct call_step *shape = &call_steps(&team->call)[step];
-        uint64_t begin = index * shape->grain, left = shape->items - begin;
-        team->tile.begin = (long long)begin;
-        team->tile.end = (long long)(begin + (left < shape->grain ? left : shape->grain));
-        team->tile.index = (long long)index;
-        team->tile.repeat = (long long)repeat;
-        team->tile.round = (long long)round;
-        team->tile.step = step;
-        team->tile.verdict = OP_VERDICT_NONE;
-        team_mark(team, team->call.op + 1u);
-        store_relaxed(&worker_setup.state->beats[team->number], ++team->beat);
-    }
+    if (team->owner == team->call.owner)
+        return;
+    team_clear(team->tile.shared, OP_TEAM_BYTES);
     team_sync();
-    worker_setup.entries[team->call.op](team->call.words, &team->tile);
-    team_sync();
-    if (TEAM_LEADER) {
+    if (TEAM_LEADER)
         team->owner = team->call.owner;
-        store_relaxed(&worker_setup.state->beats[team->number], ++team->beat);
+}
+
+/* The leader's: sets up a tile of the step at the team's position. */
+WORKER_FUNCTION void team_set_tile(struct team *team, uint64_t index)
+{
+    const struct position *at = &team->position;
+    team->tile.verdict = OP_VERDICT_NONE;
+    if (at->step == STEP_CLEAR || at->step >= team->call.step_count) {
+        team->entry = NULL;
+        return;
     }
+    const struct call_step *shape = &call_steps(&team->call)[at->step];
+    uint64_t begin = index * shape->grain, left = shape->items - begin;
+    team->tile.begin = (long long)begin;
+    team->tile.end = (long long)(begin + (left < shape->grain ? left : shape->grain));
+    team->tile.index = (long long)index;
+    team->tile.repeat = (long long)at->repeat;
+    team->tile.round = (long long)at->round + 1;
+    team->tile.step = (unsigned)at->step;
+    team->entry = worker_setup.entries[team->call.op];
+    team_mark(team, team->call.op + 1u);
 }
 
 /* Pads an op's message with NULs, so that nothing of an earlier one travels with it. Ends with a barrier. */

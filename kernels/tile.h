@@ -30,6 +30,14 @@ struct op_tile {
     char message[OP_MESSAGE_BYTES]; /* NUL-terminated */
 };
 
+/* Stands before an op's entry and before the worker's call of it, which must agree. By default a callee saves the
+ * registers that it uses, for all 512 threads, and on an H100 that takes 30% off a search. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800 && __CUDACC_VER_MAJOR__ >= 13
+#define OP_CONVENTION _Pragma("nv_abi preserve_n_data(2)")
+#else
+#define OP_CONVENTION
+#endif
+
 /* Runs one tile; called by every thread of the team. `values` is the job's 8-byte fields, in the order of the
  * signature. Each array starts on a 16-byte boundary and may be read up to the next one. */
 typedef void (*op_entry)(const void *values, struct op_tile *tile);

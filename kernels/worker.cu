@@ -5,9 +5,6 @@ static_assert(WORKER_BLOCK_BYTES <= 65536, "sm_75 gives a block 64 KiB of shared
 
 extern "C" __global__ void __launch_bounds__(OP_CARD_TEAMS *OP_CARD_WIDTH, 1) worker_kernel(uint32_t serial)
 {
-    extern __shared__ struct word block_memory[];
-    unsigned char *shares = (unsigned char *)block_memory;
-    struct team *teams = (struct team *)(shares + OP_CARD_TEAMS * OP_TEAM_BYTES);
     uint32_t index = threadIdx.x / OP_CARD_WIDTH;
-    worker_main(&teams[index], shares + index * OP_TEAM_BYTES, blockIdx.x * OP_CARD_TEAMS + index, serial);
+    worker_main((char *)block_memory + index * OP_TEAM_BYTES, blockIdx.x * OP_CARD_TEAMS + index, serial);
 }

@@ -248,6 +248,7 @@ void plan_write_call(const struct plan *plan, struct call *call)
     call->value_count = (uint8_t)signature->field_count;
     call->step_count = (uint8_t)signature->step_count;
     call->priority = PRIORITY_NORMAL;
+    call->tiles = (uint8_t)plan->round_tiles;
     for (int i = 0; i < signature->field_count; i++) {
         if ((plan->in_area | plan->constants) >> i & 1)
             call->words[i] = plan->offsets[i];
