@@ -263,6 +263,7 @@ def test_status_accounts_for_requests(client, backend):
     assert after["counters"]["requests"] - before["counters"]["requests"] == 11
     histogram = after["latency"]["ping"]
     assert histogram["count"] - before["latency"].get("ping", {"count": 0})["count"] == 10
+    assert after["latency"]["status"]["sum_us"] > 0
     assert sum(histogram["counts"]) == histogram["count"]
     assert len(histogram["counts"]) == len(histogram["bounds_us"]) + 1
     assert [after["limits"][name] for name in ("message_bytes", "values", "depth")] == [64 << 20, 2**20, 16]

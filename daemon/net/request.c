@@ -88,8 +88,11 @@ static msgpack_packer *start_reply(struct request *request)
     if (request->silent || !request->conn)
         return &nowhere;
     request->silent = true;
+    /* The loop's clock stands still within a turn, so a request answered in the turn of its arrival reads it.
+     */
     if (request->method)
-        histogram_add(&request->method->latency, loop_now_ns - request->arrived_ns);
+        histogram_add(&request->method->latency,
+                      (loop_now_ns == request->arrived_ns ? uv_hrtime() : loop_now_ns) - request->arrived_ns);
     uint32_t id = request->msgid;
     const uint8_t start[] = {0x94, WIRE_REPLY, 0xce, id >> 24, id >> 16 & 255, id >> 8 & 255, id & 255};
     output_append(request->conn, (const char *)start, sizeof start);

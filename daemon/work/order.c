@@ -152,8 +152,9 @@ void order_leave(struct task *task)
     }
     TAILQ_REMOVE(&tasks, task, link);
     live_poke(task);
-    for (int i = 0; i < task->use_count; i++) {
-        struct use *use = &task->uses[i];
+    /* A creation's or deletion's task is part of its buffer, and may go with the last reference. */
+    struct use *use = task->uses, *end = use + task->use_count;
+    for (task->use_count = 0; use < end; use++) {
         struct order_queue *queue = &use->buffer->order;
         if (queue->first_waiting == use)
             queue->first_waiting = TAILQ_NEXT(use, link);
@@ -161,7 +162,6 @@ void order_leave(struct task *task)
         grant(queue);
         buffer_release(use->buffer);
     }
-    task->use_count = 0;
 }
 
 bool order_may_start(const struct task *task)
