@@ -17,7 +17,7 @@ from support.rpc import ENDED, eventually
 pytest_plugins = ["support.cli"]
 
 LONG = 10**12  # rounds that outlast any test
-TRIPLE = """//: summary y = 3 x \x1b[31m"é"
+TRIPLE = """//: summary y = 3 x, "é"
 //: in x f32 [*n] each
 //: out y f32 [*n] each
 //: step apply over n by 1024
@@ -282,13 +282,13 @@ def test_plots_show_where_the_values_are(cli, client):
 
 def test_an_op_is_loaded_listed_and_unloaded(cli):
     Path("triple.cu").write_text(TRIPLE)
-    Path("broken.cu").write_text(TRIPLE.replace("3 * op", "oops * op"))
+    Path("broken.cu").write_text(TRIPLE.replace("3 * op", "oops /* \x1b[2J */ * op"))
     assert cli("load", "triple.cu") == "triple\n"
     assert cli("run", "triple", "x=1,2") == "3\n6\n"
     assert cli("ops", "triple").startswith("triple x=<")
-    assert "\x1b" not in cli("ops")
+    assert "(loaded)" in cli("ops")
     assert cli.json("ops", "triple")["summary"].endswith('"é"')
-    cli.fails(1, "load", "broken.cu", saying=["COMPILE", "broken.cu", "oops"])
+    assert "\x1b" not in cli.fails(1, "load", "broken.cu", saying=["COMPILE", "broken.cu", "oops"])
     cli("unload", "triple")
     cli.fails(1, "ops", "triple", saying="NOT_FOUND")
 

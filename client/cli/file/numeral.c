@@ -82,8 +82,8 @@ const char *numeral_format(enum dtype dtype, const void *element, char text[NUMB
     }
     for (int digits = dtype == DTYPE_F16 ? 3 : dtype == DTYPE_F32 ? 6 : 15; digits <= 17; digits++) {
         uint64_t again;
-        snprintf(text, NUMBER_TEXT_BYTES, "%.*g", digits, number.f);
-        if (numeral_store(text, dtype, &again) <= NUMERAL_ROUNDED &&
+        if (snprintf(text, NUMBER_TEXT_BYTES, "%.*g", digits, number.f) < NUMBER_TEXT_BYTES &&
+            numeral_store(text, dtype, &again) <= NUMERAL_ROUNDED &&
             memcmp(&again, element, dtype_size(dtype)) == 0)
             break;
     }
