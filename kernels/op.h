@@ -190,6 +190,8 @@ template <typename T, typename V> OP_FUNCTION T op_atomic_or(T *target, V value)
 #define OP_PUBLISH(symbol, function)                                                                         \
     OP_CONVENTION extern "C" __device__ void symbol##_entry(const void *values, struct op_tile *tile)        \
     {                                                                                                        \
+        __builtin_assume(__isShared(values));                                                                \
+        __builtin_assume(__isShared(tile));                                                                  \
         function(values, tile);                                                                              \
     }                                                                                                        \
     extern "C" __device__ void symbol##_before(void)                                                         \
