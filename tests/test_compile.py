@@ -94,6 +94,8 @@ def test_an_error_names_the_users_file_and_line_however_it_was_saved(compiler, s
     ("source", "line", "words"),
     [
         (HEAD, 3, "op_step_go"),
+        (op('if (op->n) { op_fail(tile, "\\"}"); /* } */ // }'), 6, "no partner"),
+        (op("op->y[0] = '{'; }"), 8, "no partner"),
         (op("op->x[0] = 1;"), 7, "error"),
         (op("__shared__ float s[512]; s[op_thread()] = 1; op_sync(); op->y[0] = s[op->n];"), 7, "op_shared"),
         (op("op->y[0] = 1; __syncthreads();"), 7, "op_sync"),
@@ -101,7 +103,17 @@ def test_an_error_names_the_users_file_and_line_however_it_was_saved(compiler, s
         (op("op->y[0] = nowhere(1);", "float nowhere(float);"), 4, "nowhere"),
         (op('printf("%f", op->x[0]);'), 7, "printf"),
     ],
-    ids=["no step", "writes an input", "shared", "syncthreads", "kernel", "unresolved", "printf"],
+    ids=[
+        "no step",
+        "open brace",
+        "extra brace",
+        "writes an input",
+        "shared",
+        "syncthreads",
+        "kernel",
+        "unresolved",
+        "printf",
+    ],
 )
 def test_mistakes_are_refused_at_their_line(compiler, sm, source, line, words):
     said = compiler(sm, source)

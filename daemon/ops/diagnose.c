@@ -51,6 +51,42 @@ static bool is_worth_showing(const char *line)
            strstr(line, "expanded from macro");
 }
 
+/* The last byte of the comment or literal that starts at `at`; or `at`. */
+static const char *skip_inert(const char *at, const char *end)
+{
+    if (end - at > 1 && at[0] == '/' && at[1] == '/')
+        return source_line_end(at, end) - 1;
+    if (end - at > 1 && at[0] == '/' && at[1] == '*') {
+        const char *close = memmem(at + 2, (size_t)(end - at - 2), "*/", 2);
+        return close ? close + 1 : end - 1;
+    }
+    if (*at != '"' && *at != '\'')
+        return at;
+    for (const char *next = at + 1; next < end && *next != '\n';
+         next += *next == '\\' && end - next > 1 ? 2 : 1)
+        if (*next == *at)
+            return next;
+    return at;
+}
+
+/* The line of a brace that has no partner, or 0. Compilers would blame the code that is wrapped around the
+ * file. */
+static int find_lone_brace(const struct compile_request *request)
+{
+    const char *end = request->source + request->source_bytes, *outer = NULL;
+    int depth = 0, number = 1;
+    for (const char *at = request->source; at < end && depth >= 0; at = skip_inert(at, end) + 1) {
+        if (depth == 0)
+            outer = at;
+        depth += (*at == '{') - (*at == '}');
+    }
+    if (depth == 0)
+        return 0;
+    for (const char *line = request->source; (line = source_line_end(line, end)) < outer; number++)
+        line = source_next_line(line, end);
+    return number;
+}
+
 static int explain_rejection(const struct compile_request *request, char *messages, struct error *error)
 {
     static const char undefined[] = "undefined reference to `";
@@ -74,6 +110,12 @@ static int explain_rejection(const struct compile_request *request, char *messag
             break;
         snprintf(error->text + length, sizeof error->text - length, "%s%s", shown++ ? "\n" : "", line);
         length = strlen(error->text);
+    }
+    int brace_line = find_lone_brace(request);
+    if (brace_line) {
+        struct error rest = *error;
+        return error_set(error, ERROR_COMPILE, "%s:%d: a brace on this line has no partner\n%s",
+                         request->file, brace_line, rest.text);
     }
     if (!strstr(error->text, request->file))
         error_prefix(error, request->file);
