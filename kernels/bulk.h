@@ -116,8 +116,10 @@ WORKER_FUNCTION void bulk_set_tile(struct team *team, uint64_t verdict)
     if (slot_outcome((uint32_t)verdict) > OUTCOME_FINISHED) {
         team->entry = NULL;
         team->tile.verdict = OUTCOME_CANCELLED;
-    } else if (before && before % BULK_PROGRESS_TILES == 0 && team->entry && team->choice < WORKER_JOB_SLOTS) {
-        store_relaxed(&worker_setup.mapped->boards[team->choice].tiles, (uint64_t)at->serial << BOARD_TILE_BITS | before);
+    } else if (before && before % BULK_PROGRESS_TILES == 0 && team->entry &&
+               team->choice < WORKER_JOB_SLOTS) {
+        store_relaxed(&worker_setup.mapped->boards[team->choice].tiles,
+                      (uint64_t)at->serial << BOARD_TILE_BITS | before);
     }
 }
 
@@ -140,12 +142,13 @@ WORKER_FUNCTION bool bulk_find_tile(struct team *team, uint32_t serial)
     return true;
 }
 
-/* The leader's: tries for another tile of the same step, which cannot end while the team holds one. That takes one
- * trip to the cache and no fence, where a fresh claim takes four. */
+/* The leader's: tries for another tile of the same step, which cannot end while the team holds one. That
+ * takes one trip to the cache and no fence, where a fresh claim takes four. */
 WORKER_FUNCTION bool bulk_stay(struct team *team, uint32_t index, uint32_t serial)
 {
     struct slot *slot = &worker_setup.state->slots[index];
-    if (!team->alone || team->tile.verdict || team->claimed <= worker_setup.teams - worker_setup.express_teams)
+    if (!team->alone || team->tile.verdict ||
+        team->claimed <= worker_setup.teams - worker_setup.express_teams)
         return false;
     uint64_t open[WORKER_SLOT_WORDS], unclaimed = subtract_relaxed(&slot->unclaimed, 1);
     uint64_t verdict = load_relaxed(&slot->verdict);

@@ -1,7 +1,7 @@
 /* An express team: carries out orders, runs small calls on the spot and hands large ones to a slot.
  *
- * Every instruction between a doorbell and its answer is latency, so while a lane is hot its next call is set up
- * ahead, and then takes two barriers in all. */
+ * Every instruction between a doorbell and its answer is latency, so while a lane is hot its next call is set
+ * up ahead, and then takes two barriers in all. */
 #ifndef KERNELS_EXPRESS_H
 #define KERNELS_EXPRESS_H
 
@@ -12,12 +12,14 @@ enum express_result { EXPRESS_SERVED, EXPRESS_TO_RUN, EXPRESS_TO_LEAVE };
 
 WORKER_FUNCTION struct word *express_answer_port(const struct team *team)
 {
-    return (struct word *)worker_setup.mapped->rings[team->number].places[team->express.sequence % RING_DEPTH].answer;
+    return (struct word *)worker_setup.mapped->rings[team->number]
+        .places[team->express.sequence % RING_DEPTH]
+        .answer;
 }
 
 WORKER_FUNCTION void express_relocate(struct team *team)
 {
-    TEAM_EACH(i, team->call.value_count)
+    TEAM_EACH (i, team->call.value_count)
         if (team->call.relocate >> i & 1)
             team->call.words[i] += (uintptr_t)express_area(team);
 }
@@ -30,7 +32,8 @@ WORKER_FUNCTION void express_heat(struct team *team, uint32_t source, bool tagge
     team->primed = false;
 }
 
-/* Sets up the first tile and the answer of a call whose area is in the team's memory. A barrier must follow. */
+/* Sets up the first tile and the answer of a call whose area is in the team's memory. A barrier must follow.
+ */
 WORKER_FUNCTION void express_prime(struct team *team, uint32_t source)
 {
     const struct call *call = &team->call;
@@ -43,7 +46,8 @@ WORKER_FUNCTION void express_prime(struct team *team, uint32_t source)
     }
     if (TEAM_CLERK) {
         team->tiles_left = call->tiles;
-        team->answer.port = source == EXPRESS_RING ? (uintptr_t)express_answer_port(team) : team->position.reply;
+        team->answer.port =
+            source == EXPRESS_RING ? (uintptr_t)express_answer_port(team) : team->position.reply;
         team->answer.tag = express_tag(team, source);
         team->answer.offset = (uint16_t)(call->size_bytes + call->output_offset);
         team->answer.bytes = (uint16_t)call->output_bytes;
@@ -53,8 +57,8 @@ WORKER_FUNCTION void express_prime(struct team *team, uint32_t source)
 /* Answers the order in hand, which is not a call. */
 WORKER_FUNCTION void express_acknowledge(struct team *team, uint32_t value, uint32_t bytes, bool publishes)
 {
-    team_send(express_answer_port(team), worker_setup.tagged, word_make(value, bytes, 0, express_tag(team, EXPRESS_RING)),
-              team->bytes, bytes, publishes);
+    team_send(express_answer_port(team), worker_setup.tagged,
+              word_make(value, bytes, 0, express_tag(team, EXPRESS_RING)), team->bytes, bytes, publishes);
     team_sync();
     if (TEAM_LEADER) {
         team->express.sequence++;
@@ -63,7 +67,8 @@ WORKER_FUNCTION void express_acknowledge(struct team *team, uint32_t value, uint
     team_sync();
 }
 
-/* After a tile and its barrier. True if the call has another tile, which is then set up; else it is answered. */
+/* After a tile and its barrier. True if the call has another tile, which is then set up; else it is answered.
+ */
 WORKER_FUNCTION bool express_end_tile(struct team *team)
 {
     struct express_answer answer = team->answer;
@@ -80,15 +85,18 @@ WORKER_FUNCTION bool express_end_tile(struct team *team)
         return true;
     }
     if (lane && TEAM_CLERK)
-        store_relaxed(&worker_setup.mapped->boards[WORKER_JOB_SLOTS + source].round, team->express.calls[source] + 1);
+        store_relaxed(&worker_setup.mapped->boards[WORKER_JOB_SLOTS + source].round,
+                      team->express.calls[source] + 1);
     bool tagged = lane ? team->call.tagged : worker_setup.tagged;
     if (failed) {
         team_pad_message(team);
-        team_send((struct word *)team_pointer(answer.port), tagged, word_make(LANE_CALL_FAILED, OP_MESSAGE_BYTES, 0, answer.tag),
-                  team->tile.message, OP_MESSAGE_BYTES, team->call.publishes);
+        team_send((struct word *)team_pointer(answer.port), tagged,
+                  word_make(LANE_CALL_FAILED, OP_MESSAGE_BYTES, 0, answer.tag), team->tile.message,
+                  OP_MESSAGE_BYTES, team->call.publishes);
     } else {
-        team_send((struct word *)team_pointer(answer.port), tagged, word_make(LANE_CALL_DONE, answer.bytes, 0, answer.tag),
-                  team->bytes + answer.offset, answer.bytes, team->call.publishes);
+        team_send((struct word *)team_pointer(answer.port), tagged,
+                  word_make(LANE_CALL_DONE, answer.bytes, 0, answer.tag), team->bytes + answer.offset,
+                  answer.bytes, team->call.publishes);
     }
     team_sync();
     if (TEAM_CLERK) {
@@ -109,22 +117,25 @@ WORKER_FUNCTION enum express_result express_serve_lane(struct team *team, uint32
     uint32_t index = WORKER_JOB_SLOTS + lane;
     bool primed = team->primed && lane == team->hot;
     if (lane != team->hot) {
-        team_copy(&team->position, &worker_setup.state->slots[index].position, sizeof(struct position) + sizeof(struct call));
+        team_copy(&team->position, &worker_setup.state->slots[index].position,
+                  sizeof(struct position) + sizeof(struct call));
         team_sync();
         express_relocate(team);
     }
     bool bulk = team->call.area;
     if (in_place && bulk)
         team_copy(slot_area(team), express_area(team), team->call.input_bytes);
-    bool whole = in_place || team_receive(express_port(team, lane), team->call.tagged, express_tag(team, lane),
-                                          bulk ? slot_area(team) : express_area(team), team->call.input_bytes);
+    bool whole =
+        in_place || team_receive(express_port(team, lane), team->call.tagged, express_tag(team, lane),
+                                 bulk ? slot_area(team) : express_area(team), team->call.input_bytes);
     if (whole && primed)
         return EXPRESS_TO_RUN;
     team_sync();
     if (TEAM_LEADER) {
         express_heat(team, lane, team->call.tagged, team->call.input_bytes);
         team->passes = 0;
-        /* A head word without its payload is a client's doing, and must not cost the others a fetch in every pass. */
+        /* A head word without its payload is a client's doing, and must not cost the others a fetch in every
+         * pass. */
         team->express.rest[lane] = whole ? 0 : EXPRESS_REST_PASSES;
         if (whole && bulk)
             team->position.calls = ++team->express.calls[lane];
@@ -182,7 +193,7 @@ WORKER_FUNCTION enum express_result express_obey(struct team *team, uint32_t kin
         return EXPRESS_SERVED;
     } else if (kind == ORDER_PING) {
         bytes = (worker_setup.teams * 4 + 15) / 16 * 16;
-        TEAM_EACH(i, bytes / 4)
+        TEAM_EACH (i, bytes / 4)
             ((any32 *)team->bytes)[i] = (uint32_t)load_relaxed(&state->beats[i]);
         team_sync();
     } else if (kind == ORDER_CANCEL && TEAM_LEADER) {
@@ -198,11 +209,13 @@ WORKER_FUNCTION enum express_result express_obey(struct team *team, uint32_t kin
 /* `guessed` is how many pieces the watch has read, and `missing` as it left it. */
 WORKER_FUNCTION enum express_result express_serve_ring(struct team *team, uint32_t guessed, bool missing)
 {
-    uint32_t kind = (uint8_t)team->order, index = (uint32_t)team->order >> 8, bytes = (uint32_t)(team->order >> 32);
-    bool whole = !team_any(PORT_PIECES(bytes) > guessed || (missing && team_thread() - 1 < PORT_PIECES(bytes)));
+    uint32_t kind = (uint8_t)team->order, index = (uint32_t)team->order >> 8,
+             bytes = (uint32_t)(team->order >> 32);
+    bool whole =
+        !team_any(PORT_PIECES(bytes) > guessed || (missing && team_thread() - 1 < PORT_PIECES(bytes)));
     while (!whole)
-        whole = team_receive(express_port(team, EXPRESS_RING), worker_setup.tagged, express_tag(team, EXPRESS_RING),
-                             team->bytes, bytes);
+        whole = team_receive(express_port(team, EXPRESS_RING), worker_setup.tagged,
+                             express_tag(team, EXPRESS_RING), team->bytes, bytes);
     if (TEAM_CLERK) {
         express_heat(team, EXPRESS_RING, worker_setup.tagged, bytes);
         if (kind != ORDER_PING)

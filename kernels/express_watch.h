@@ -1,8 +1,8 @@
 /* How an express team waits for its ring and its lanes.
  *
- * The source that it served last is hot: as many words of that port as the last message had are read in every pass,
- * so the next message arrives with its doorbell. Every other source costs one word a pass. On a card each thread
- * reads one word, so that all the reads of a pass cross the bus together. */
+ * The source that it served last is hot: as many words of that port as the last message had are read in every
+ * pass, so the next message arrives with its doorbell. Every other source costs one word a pass. On a card
+ * each thread reads one word, so that all the reads of a pass cross the bus together. */
 #ifndef KERNELS_EXPRESS_WATCH_H
 #define KERNELS_EXPRESS_WATCH_H
 
@@ -18,7 +18,8 @@ enum sighting {
     SIGHTING_NONE
 };
 
-/* A word to read. Roles from 0 are the hot port's words; behind those come the head words of the other sources. */
+/* A word to read. Roles from 0 are the hot port's words; behind those come the head words of the other
+ * sources. */
 struct role {
     const struct word *address; /* NULL if there is nothing to read */
     uint32_t source, index, tag;
@@ -29,12 +30,15 @@ WORKER_FUNCTION struct word *express_port(const struct team *team, uint32_t sour
 {
     if (source != EXPRESS_RING)
         return (struct word *)team_pointer(team->express.requests[source]);
-    return (struct word *)worker_setup.mapped->rings[team->number].places[team->express.sequence % RING_DEPTH].order;
+    return (struct word *)worker_setup.mapped->rings[team->number]
+        .places[team->express.sequence % RING_DEPTH]
+        .order;
 }
 
 WORKER_FUNCTION uint32_t express_tag(const struct team *team, uint32_t source)
 {
-    return source == EXPRESS_RING ? RING_TAG(team->express.sequence) : (uint32_t)team->express.calls[source] + 1;
+    return source == EXPRESS_RING ? RING_TAG(team->express.sequence)
+                                  : (uint32_t)team->express.calls[source] + 1;
 }
 
 WORKER_FUNCTION unsigned char *express_area(struct team *team)
@@ -50,7 +54,8 @@ WORKER_FUNCTION bool express_is_open(struct team *team, uint32_t lane)
         return false;
     }
     return !team->express.bulk[lane] ||
-           acquire_device(&worker_setup.state->slots[WORKER_JOB_SLOTS + lane].settled) == team->express.calls[lane];
+           acquire_device(&worker_setup.state->slots[WORKER_JOB_SLOTS + lane].settled) ==
+               team->express.calls[lane];
 }
 
 WORKER_FUNCTION struct role express_role(const struct team *team, uint32_t number)
@@ -65,8 +70,9 @@ WORKER_FUNCTION struct role express_role(const struct team *team, uint32_t numbe
     return role;
 }
 
-/* Makes passes until something is due, or until the team has been idle for too long to stay hot. Pieces of the hot
- * message go straight to their place in the team's memory. `missing` is whether this thread's did not come. */
+/* Makes passes until something is due, or until the team has been idle for too long to stay hot. Pieces of
+ * the hot message go straight to their place in the team's memory. `missing` is whether this thread's did not
+ * come. */
 WORKER_FUNCTION enum sighting express_watch(struct team *team, bool *missing)
 {
     struct role roles[EXPRESS_ROLES_EACH];
@@ -98,7 +104,8 @@ WORKER_FUNCTION enum sighting express_watch(struct team *team, bool *missing)
                 due = true;
                 if (role->source != hot) {
                     other = true;
-                    team_lower(&team->choice, (int32_t)((role->source + EXPRESS_SOURCES - 1 - hot) % EXPRESS_SOURCES));
+                    team_lower(&team->choice,
+                               (int32_t)((role->source + EXPRESS_SOURCES - 1 - hot) % EXPRESS_SOURCES));
                 }
             }
         }

@@ -164,8 +164,8 @@ struct ALIGNED(16) express_answer {
     uint16_t offset, bytes; /* in team.bytes */
 };
 
-/* A team's fast memory, beside the share that ops use. Whatever must outlast a tile is here, because an op may use
- * every register. */
+/* A team's fast memory, beside the share that ops use. Whatever must outlast a tile is here, because an op
+ * may use every register. */
 struct ALIGNED(16) team {
     struct op_tile tile;
     op_entry entry; /* of the tile; NULL if it has no code to run */

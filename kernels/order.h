@@ -25,8 +25,8 @@
  *
  * Among teams (device scope). One thread acts for its team, with a team barrier between it and the others:
  *
- *   slot.unclaimed   the opener releases it after position and call; a team's first claim in a step acquires it
- *   slot.unfinished  every finisher releases and acquires it, so the last one has seen all the step's writes
+ *   slot.unclaimed   the opener releases it after position and call; a team's first claim in a step acquires
+ * it slot.unfinished  every finisher releases and acquires it, so the last one has seen all the step's writes
  *   slot.verdict     raised before the raiser finishes; a hint until then
  *   slot.settled     the last finisher releases it; the lane's team acquires it before the next call
  *   open, ranks, beats, leave: hints. An open bit is flipped once by the opener and once by whoever takes the

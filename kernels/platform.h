@@ -26,7 +26,8 @@ __constant__ struct worker_setup worker_setup;
 #define count_bits(bits) __popcll(bits)
 #define lowest_bit(bits) (__ffsll((long long)(bits)) - 1)
 
-/* Read anew at each use. Kept in a register it would be spilled around every tile, like all that derives from it. */
+/* Read anew at each use. Kept in a register it would be spilled around every tile, like all that derives from
+ * it. */
 WORKER_FUNCTION uint32_t block_thread(void)
 {
     uint32_t thread;
@@ -43,7 +44,8 @@ extern __shared__ struct word block_memory[];
 
 WORKER_FUNCTION struct team *team_self(void)
 {
-    return (struct team *)((char *)block_memory + OP_CARD_TEAMS * OP_TEAM_BYTES) + block_thread() / TEAM_WIDTH;
+    return (struct team *)((char *)block_memory + OP_CARD_TEAMS * OP_TEAM_BYTES) +
+           block_thread() / TEAM_WIDTH;
 }
 
 WORKER_FUNCTION void team_sync(void)

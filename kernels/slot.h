@@ -60,7 +60,7 @@ WORKER_FUNCTION void slot_open(const struct team *team, uint32_t index)
 WORKER_FUNCTION void slot_assign(const struct team *team, uint32_t index)
 {
     team_copy(&worker_setup.state->slots[index].call, &team->call, team->call.size_bytes);
-    TEAM_EACH(rank, PRIORITIES) {
+    TEAM_EACH (rank, PRIORITIES) {
         uint64_t *members = &worker_setup.state->ranks[rank][index / 64];
         if (rank == team->call.priority)
             or_relaxed(members, slot_bit(index));
@@ -106,7 +106,7 @@ WORKER_FUNCTION void slot_publish_round(struct team *team, uint32_t index)
     struct board *board = &worker_setup.mapped->boards[index];
     struct word *to = (struct word *)worker_setup.mapped->trays[index].outputs[team->position.round % 2];
     const struct word *from = (const struct word *)(slot_area(team) + team->call.output_offset);
-    TEAM_EACH(i, team->call.output_bytes / 16)
+    TEAM_EACH (i, team->call.output_bytes / 16)
         store_word(to + i, from[i]);
     team_sync();
     if (TEAM_LEADER) {

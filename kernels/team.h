@@ -19,14 +19,14 @@ WORKER_FUNCTION void *team_pointer(uint64_t address)
 
 WORKER_FUNCTION void team_copy(void *to, const void *from, uint32_t bytes)
 {
-    TEAM_EACH(i, bytes / 16)
+    TEAM_EACH (i, bytes / 16)
         ((struct word *)to)[i] = ((const struct word *)from)[i];
 }
 
 WORKER_FUNCTION void team_clear(void *to, uint32_t bytes)
 {
     const struct word zero = {0, 0};
-    TEAM_EACH(i, bytes / 16)
+    TEAM_EACH (i, bytes / 16)
         ((struct word *)to)[i] = zero;
 }
 
@@ -61,7 +61,7 @@ WORKER_FUNCTION bool team_receive(const struct word *port, bool tagged, uint32_t
 {
     bool missing = false;
     if (tagged) {
-        TEAM_EACH(i, PORT_PIECES(bytes)) {
+        TEAM_EACH (i, PORT_PIECES(bytes)) {
             if (missing)
                 break;
             struct word word = load_word(port + 1 + i);
@@ -69,7 +69,7 @@ WORKER_FUNCTION bool team_receive(const struct word *port, bool tagged, uint32_t
             piece_deposit(payload, bytes, i, word);
         }
     } else {
-        TEAM_EACH(i, bytes / 16)
+        TEAM_EACH (i, bytes / 16)
             ((struct word *)payload)[i] = load_word(port + PORT_FENCED_WORD + i);
     }
     return !team_any(missing);
@@ -84,14 +84,14 @@ WORKER_FUNCTION void team_send(struct word *port, bool tagged, struct word head,
         /* Thread i writes word i, so that each warp fills whole lines. */
         const any32 *from = (const any32 *)payload;
         uint32_t end = bytes / 4;
-        TEAM_EACH(i, PORT_PIECES(bytes) + 1) {
+        TEAM_EACH (i, PORT_PIECES(bytes) + 1) {
             uint32_t at = 3 * i - 3;
             if (i)
                 store_word(port + i, word_make(from[at], at + 1 < end ? from[at + 1] : 0,
                                                at + 2 < end ? from[at + 2] : 0, word_tag(head)));
         }
     } else {
-        TEAM_EACH(i, bytes / 16)
+        TEAM_EACH (i, bytes / 16)
             store_word(port + PORT_FENCED_WORD + i, ((const struct word *)payload)[i]);
         team_sync();
     }
@@ -116,8 +116,8 @@ WORKER_FUNCTION void team_mark(struct team *team, uint32_t mark)
     }
 }
 
-/* Call before the first tile of a call, with a barrier before and after: one user's ops never find what another's
- * left in fast memory. */
+/* Call before the first tile of a call, with a barrier before and after: one user's ops never find what
+ * another's left in fast memory. */
 WORKER_FUNCTION void team_change_owner(struct team *team)
 {
     if (team->owner == team->call.owner)

@@ -30,8 +30,8 @@ struct op_tile {
     char message[OP_MESSAGE_BYTES]; /* NUL-terminated */
 };
 
-/* Stands before an op's entry and before the worker's call of it, which must agree. By default a callee saves the
- * registers that it uses, for all 512 threads, and on an H100 that takes 30% off a search. */
+/* Stands before an op's entry and before the worker's call of it, which must agree. By default a callee saves
+ * the registers that it uses, for all 512 threads, and on an H100 that takes 30% off a search. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800 && __CUDACC_VER_MAJOR__ >= 13
 #define OP_CONVENTION _Pragma("nv_abi preserve_n_data(2)")
 #else

@@ -92,7 +92,7 @@ static void write_source(FILE *out, const char *source, const char *end)
 /* A step with no OP_STEP is reported at its `//:` line. */
 static void write_entry(FILE *out, const struct signature *signature, const char *symbol)
 {
-    fputs("\n#ifdef __CUDACC__\nstatic __device__\n#else\nstatic\n#endif\n", out);
+    fputs("\n#ifdef __CUDACC__\nstatic __device__ __forceinline__\n#else\nstatic\n#endif\n", out);
     fprintf(out, "void %s_tile(const void *values, struct op_tile *tile)\n{\n", symbol);
     for (int i = 0; i < signature->step_count; i++) {
         const struct step *step = &signature->steps[i];
@@ -120,7 +120,7 @@ char *signature_wrap(const struct signature *signature, const char *symbol, cons
     write_source(out, source, source + length);
     write_entry(out, signature, symbol);
     fprintf(out,
-            "#ifdef __CUDACC__\n} }\nextern \"C\" { __device__ op_entry %s = %s_own::%s_tile; }\n"
+            "#ifdef __CUDACC__\n} }\nOP_PUBLISH(%s, %s_own::%s_tile)\n"
             "#else\n__attribute__((visibility(\"default\"))) const op_entry %s = %s_tile;\n#endif\n",
             symbol, symbol, symbol, symbol, symbol);
     bool failed = ferror(out);
