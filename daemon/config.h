@@ -45,7 +45,8 @@ struct config {
 
 extern struct config config;
 
-/* Fills `config`. Returns -1 to go on, or an exit status after printing help, the version or what is wrong. */
+/* Fills `config`. Returns -1 to go on, or an exit status after printing help, the version or what is wrong.
+ */
 int config_init(int argc, char **argv);
 
 /* Reads the file again under the same flags. On failure `config` is unchanged. */

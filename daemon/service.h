@@ -6,8 +6,8 @@
 
 #include "proto/error.h"
 
-/* The listening socket, non-blocking and close-on-exec: the one kept by service_keep_for_exec, or the one that
- * systemd passed, or a new one at config.socket. A stale socket is cleared and a live one refused. */
+/* The listening socket, non-blocking and close-on-exec: the one kept by service_keep_for_exec, or the one
+ * that systemd passed, or a new one at config.socket. A stale socket is cleared and a live one refused. */
 int service_listen(struct error *error);
 /* Makes the listening socket, and the right to unlink it, survive an exec of the daemon. */
 void service_keep_for_exec(void);
