@@ -32,7 +32,8 @@ def has_card():
 class Daemon:
     """`settings` are flags with underscores for dashes; None leaves one out. `env` adds variables."""
 
-    def __init__(self, env=None, **settings):
+    def __init__(self, env=None, program=BUILD / "gpucommd", **settings):
+        self.program = program
         self.folder = Path(tempfile.mkdtemp(prefix="gpucomm-", dir="/tmp"))  # a socket's path must be short
         self.socket = self.folder / "run" / "sock"
         self.state_dir = self.folder / "state"
@@ -55,7 +56,7 @@ class Daemon:
 
     @property
     def command(self):
-        words = [*WRAPPER, str(BUILD / "gpucommd")]
+        words = [*WRAPPER, str(self.program)]
         for key, value in self.settings.items():
             if value is not None:
                 words += ["--" + key.replace("_", "-"), str(value)]
