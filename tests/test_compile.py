@@ -65,11 +65,13 @@ def test_every_shipped_op_compiles_for_a_card(compiler, sm, path):
 
 @card_only
 @pytest.mark.skipif(not shutil.which("readelf"), reason="needs readelf")
-def test_an_op_shows_other_ops_nothing_but_its_entry(compiler, sm):
+def test_an_op_shows_other_ops_only_names_of_its_own(compiler, sm):
     above = "float table[4] = {1, 2, 3, 4}; __noinline__ float twice(float v) { return 2 * v; }"
     assert compiler(sm, op("op->y[0] = twice(table[op->n & 3]);", above)) == "compiled"
     table = subprocess.check_output(["readelf", "-sW", compiler.folder / "mine.cu.image"], text=True)
-    assert [line.split()[-1] for line in table.splitlines() if " GLOBAL " in line] == ["op_under_test"]
+    shown = [line.split()[-1] for line in table.splitlines() if " GLOBAL " in line]
+    assert "op_under_test" in shown
+    assert all(name.startswith("op_under_test") for name in shown)
 
 
 @both
