@@ -9,6 +9,10 @@
 
 #ifdef __CUDACC__
 
+/* What runs between two tiles is a call of its own. Inlined, its constants are computed ahead and spilled
+ * around each tile, and on an H100 a dozen spills a tile cost a fifth of the bandwidth. */
+#define WORKER_STAGE OP_CONVENTION extern "C" __device__ __noinline__
+
 #define TEAM_WIDTH OP_CARD_WIDTH
 #define TEAM_NO_UNROLL _Pragma("unroll 1")
 /* A pass is one read across the bus, about 1.3 us on an H100. */
@@ -92,6 +96,7 @@ WORKER_FUNCTION void bulk_idle(uint32_t, uint32_t passes)
 
 #include "kernels/host.h"
 
+#define WORKER_STAGE static
 #define TEAM_WIDTH 1u
 #define TEAM_NO_UNROLL
 #define EXPRESS_HOT_PASSES HOST_EXPRESS_YIELDS

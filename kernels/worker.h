@@ -7,21 +7,54 @@
 #include "kernels/bulk.h"
 #include "kernels/express.h"
 
-/* Runs the tile that the team has set up and passed a barrier with, and ends with another. */
-WORKER_FUNCTION void worker_run_tile(void)
+WORKER_FUNCTION void worker_beat(struct team *team)
+{
+    if (TEAM_CLERK)
+        store_relaxed(&worker_setup.state->beats[team->number], ++team->beat);
+}
+
+/* A tile that is set up. `team` is NULL if the worker is to leave instead. */
+struct turn {
+    op_entry entry;
+    struct team *team;
+};
+
+WORKER_FUNCTION struct team *worker_end_turn(bool has_run)
 {
     struct team *team = team_self();
-    op_entry entry = team->entry;
-    if (TEAM_CLERK)
-        store_relaxed(&worker_setup.state->beats[team->number], ++team->beat);
-    if (entry) {
-        OP_CONVENTION
-        entry(team->call.words, &team->tile);
+    if (has_run) {
+        team_sync();
+        worker_beat(team);
     }
-    team_sync();
-    team = team_self();
-    if (TEAM_CLERK)
-        store_relaxed(&worker_setup.state->beats[team->number], ++team->beat);
+    return team;
+}
+
+WORKER_FUNCTION struct turn worker_begin_turn(struct team *team, bool has_tile)
+{
+    struct turn turn = {team->entry, has_tile ? team : NULL};
+    if (has_tile)
+        worker_beat(team);
+    return turn;
+}
+
+WORKER_STAGE struct turn worker_next_express(bool has_run)
+{
+    struct team *team = worker_end_turn(has_run);
+    return worker_begin_turn(team, (has_run && express_end_tile(team)) || express_find_call(team));
+}
+
+WORKER_STAGE struct turn worker_next_bulk(bool has_run, uint32_t serial)
+{
+    struct team *team = worker_end_turn(has_run);
+    return worker_begin_turn(team, (has_run && bulk_end_tile(team, serial)) || bulk_find_tile(team, serial));
+}
+
+WORKER_FUNCTION void worker_take_turn(struct turn turn)
+{
+    if (turn.entry) {
+        OP_CONVENTION
+        turn.entry(turn.team->call.words, &turn.team->tile);
+    }
 }
 
 WORKER_FUNCTION void worker_main(void *shared, uint32_t number, uint32_t serial)
@@ -40,19 +73,14 @@ WORKER_FUNCTION void worker_main(void *shared, uint32_t number, uint32_t serial)
     team_sync();
     if (number < worker_setup.express_teams) {
         team_copy(&team->express, &worker_setup.state->express[number], sizeof team->express);
-        while (express_find_call(team_self())) {
-            do
-                worker_run_tile();
-            while (express_end_tile(team_self()));
-        }
+        for (struct turn turn = worker_next_express(false); turn.team; turn = worker_next_express(true))
+            worker_take_turn(turn);
         team = team_self();
         team_copy(&worker_setup.state->express[team->number], &team->express, sizeof team->express);
     } else {
-        while (bulk_find_tile(team_self(), serial)) {
-            do
-                worker_run_tile();
-            while (bulk_end_tile(team_self(), serial));
-        }
+        for (struct turn turn = worker_next_bulk(false, serial); turn.team;
+             turn = worker_next_bulk(true, serial))
+            worker_take_turn(turn);
     }
     if (TEAM_LEADER)
         team_mark(team_self(), 0);
