@@ -116,7 +116,7 @@ static enum cli_status add_input(struct arguments *arguments, const char *name, 
     void *elements = allocate(arguments, bytes);
     if (!elements)
         return cli_fail(CLI_REFUSED, "out of memory");
-    if (input_read(input, elements, bytes, &error))
+    if (input_take(input, elements, bytes, &error))
         return transfer_fail_reading(path, &error);
     return add_inline(arguments, name, input->dtype, &input->shape);
 }

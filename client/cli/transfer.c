@@ -54,7 +54,7 @@ static int fill_chunk(void *context, void *chunk, size_t bytes)
 {
     struct source *source = context;
     meter_enter_chunk();
-    int result = input_read(source->input, chunk, bytes, &source->error);
+    int result = input_take(source->input, chunk, bytes, &source->error);
     meter_leave_chunk(bytes);
     return result;
 }

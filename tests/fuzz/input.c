@@ -16,7 +16,7 @@ static void check_elements(struct input *input)
     for (uint64_t i = 0; i < input->count; i++) {
         uint64_t element = 0, again = 0;
         char text[NUMBER_TEXT_BYTES];
-        if (input_read(input, &element, dtype_size(input->dtype), &error))
+        if (input_take(input, &element, dtype_size(input->dtype), &error))
             abort();
         if (numeral_store(numeral_format(input->dtype, &element, text), input->dtype, &again) != NUMERAL_OK)
             abort();

@@ -177,7 +177,7 @@ int input_open(struct input *input, struct spool file, const struct input_option
     return 0;
 }
 
-int input_read(struct input *input, void *elements, size_t length_bytes, struct error *error)
+int input_take(struct input *input, void *elements, size_t length_bytes, struct error *error)
 {
     size_t size = dtype_size(input->dtype), count = length_bytes / size;
     if (!needs_conversion(input)) {

@@ -31,7 +31,7 @@ enum dtype input_dtype(const struct input_options *options, enum dtype own);
 int input_open(struct input *input, struct spool file, const struct input_options *options,
                struct error *error);
 /* Gives the next elements in row-major order. */
-int input_read(struct input *input, void *elements, size_t length_bytes, struct error *error);
+int input_take(struct input *input, void *elements, size_t length_bytes, struct error *error);
 void input_close(struct input *input);
 
 #endif
