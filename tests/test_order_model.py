@@ -39,6 +39,7 @@ class Hold:
     job: int
     name: str
     doomed: list
+    deleted: bool = False  # its name now means another buffer
 
 
 class Model:
@@ -133,6 +134,8 @@ class Model:
         name = self.pick()
         self.send("buffer.delete", name=name)
         self.create(name, self.values[name].size)
+        for hold in self.holds:
+            hold.deleted |= hold.name == name
 
     def start(self, op, args, **options):
         options["priority"] = self.rng.choice(("high", "normal", "low"))
@@ -186,8 +189,8 @@ class Model:
             )
 
     def doom(self):
-        if self.holds:
-            hold = self.rng.choice(self.holds)
+        if holds := [hold for hold in self.holds if not hold.deleted]:
+            hold = self.rng.choice(holds)
             hold.doomed.append(self.submit("fill", {"y": hold.name, "value": 12345}))
 
     def release_hold(self):

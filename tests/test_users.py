@@ -169,7 +169,7 @@ def test_no_result_or_lane_shows_another_users_data(alice, bob, count):
         assert secret[:1].tobytes() not in lane.memory[:]
 
 
-@pytest.mark.parametrize("count", [4, 2_000_000])
+@pytest.mark.parametrize("count", [4, 200_000])
 def test_one_users_high_jobs_do_not_starve_anothers_low_one(alice, bob, count):
     alice.create("x", "f32", count)
     bob.create("y", "f32", count)

@@ -81,11 +81,13 @@ static void on_copied(struct copy *copy)
     finish(transfer);
 }
 
-/* A writer that has not started yet has finished no round, whatever the one before it did. */
-static uint64_t round_of(const struct buffer *buffer)
+/* The rounds of the first writer that came before the access, even if it has not started; else of the last.
+ */
+static uint64_t round_of(const struct access *access)
 {
-    const struct use *use;
-    TAILQ_FOREACH (use, &buffer->order.uses, link)
+    const struct buffer *buffer = access->use.buffer;
+    for (const struct use *use = TAILQ_FIRST(&buffer->order.uses);
+         use && use->task->arrival < access->task.arrival; use = TAILQ_NEXT(use, link))
         if (use->writes && use->task->job)
             return use->task->job->round;
     return buffer->round;
@@ -103,7 +105,7 @@ static void begin(struct access *access)
             buffer->round = 0;
     }
     if (access->live)
-        transfer->round = round_of(buffer);
+        transfer->round = round_of(access);
     transfer->copy.address += buffer->block.address;
     copy_start(&transfer->copy);
 }
