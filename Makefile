@@ -30,7 +30,7 @@ endef
 # Libraries. msgpack-c changed its pkg-config name in version 6.
 package = $(shell $(PKG_CONFIG) $1 2>/dev/null)
 MSGPACK := $(if $(call package,--modversion msgpack-c),msgpack-c,msgpack)
-DAEMON_PACKAGES := $(MSGPACK) libuv libsystemd inih
+DAEMON_PACKAGES := $(MSGPACK) libuv libsystemd inih zlib
 PACKAGE_CFLAGS := $(call package,--cflags $(DAEMON_PACKAGES))
 CLIENT_LIBS := $(call package,--libs $(MSGPACK)) -lm
 DAEMON_LIBS := $(call package,--libs $(DAEMON_PACKAGES)) -ldl -lm

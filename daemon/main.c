@@ -1,10 +1,13 @@
 /* gpucommd: sets the process up, starts the engine, and serves until told to stop. Loop thread. */
+#include <errno.h>
 #include <locale.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "daemon/card/backend.h"
@@ -14,9 +17,33 @@
 #include "daemon/log.h"
 #include "daemon/net/conn.h"
 #include "daemon/ops/compile.h"
+#include "daemon/recovery.h"
 #include "daemon/service.h"
+#include "daemon/state/kept.h"
+#include "daemon/state/record.h"
 #include "daemon/state/state.h"
 #include "daemon/stop.h"
+
+static int signal_fd;
+static bool serving;
+
+/* They stay blocked in every thread for good, and are read from a descriptor. So one that comes during a
+ * start or an exec waits its turn. */
+static void block_signals(sigset_t *signals)
+{
+    sigemptyset(signals);
+    sigaddset(signals, SIGTERM);
+    sigaddset(signals, SIGINT);
+    sigaddset(signals, SIGHUP);
+    sigprocmask(SIG_SETMASK, signals, NULL);
+}
+
+/* The CUDA runtime's exit handlers would wait for a worker that has hung. */
+static _Noreturn void quit(int status)
+{
+    service_close();
+    _exit(status);
+}
 
 static void prepare_process(void)
 {
@@ -47,23 +74,52 @@ static void reload(void)
     service_ready();
 }
 
-static void on_signal(uv_signal_t *handle, int signal_number)
+/* Before anyone has been served there is nothing to finish or save. */
+static void quit_if_told(void)
 {
-    (void)handle;
-    if (signal_number == SIGHUP)
-        reload();
-    else
-        stop_cleanly();
+    sigset_t pending;
+    if (sigpending(&pending) == 0 && (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT))) {
+        log_write(LOG_INFO, NULL, "stopping");
+        quit(EXIT_SUCCESS);
+    }
 }
 
-static void watch_signals(void)
+static void on_starting(uv_check_t *check)
 {
-    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
-    static uv_signal_t handles[sizeof numbers / sizeof numbers[0]];
-    for (size_t i = 0; i < sizeof numbers / sizeof numbers[0]; i++) {
-        uv_signal_init(&loop, &handles[i]);
-        uv_signal_start(&handles[i], on_signal, numbers[i]);
+    (void)check;
+    quit_if_told();
+}
+
+static void on_signal(uv_poll_t *handle, int status, int events)
+{
+    (void)handle, (void)status, (void)events;
+    struct signalfd_siginfo info;
+    if (read(signal_fd, &info, sizeof info) != sizeof info)
+        return;
+    if (info.ssi_signo != SIGHUP)
+        stop_cleanly();
+    else if (!stop_has_begun())
+        reload();
+}
+
+static int watch_signals(const sigset_t *signals, struct error *error)
+{
+    static uv_poll_t poll;
+    signal_fd = signalfd(-1, signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    int status = signal_fd < 0 ? -errno : uv_poll_init(&loop, &poll, signal_fd);
+    if (status != 0)
+        return error_set(error, ERROR_IO, "cannot watch for signals: %s", strerror(-status));
+    uv_poll_start(&poll, UV_READABLE, on_signal);
+    return 0;
+}
+
+static void on_fault(const char *cause, int op)
+{
+    if (!serving) {
+        log_write(LOG_ERR, NULL, "cannot restore the kept buffers: %s", cause);
+        quit(EXIT_FAILURE);
     }
+    recovery_begin(cause, op);
 }
 
 static void on_watchdog(uv_timer_t *timer)
@@ -73,39 +129,62 @@ static void on_watchdog(uv_timer_t *timer)
         service_alive();
 }
 
-static void announce(void)
+static void restore(void)
 {
     static uv_timer_t watchdog;
+    static uv_check_t starting;
+    /* After a fault, systemd's watchdog runs on while the buffers are read. */
+    uv_timer_init(&loop, &watchdog);
+    if (service_watchdog_ms())
+        uv_timer_start(&watchdog, on_watchdog, 0, service_watchdog_ms());
+    uv_check_init(&loop, &starting);
+    uv_check_start(&starting, on_starting);
+    kept_restore();
+    record_apply();
+    uv_check_stop(&starting);
+}
+
+static int start(const sigset_t *signals, struct error *error)
+{
+    /* The socket comes first, so that clients wait for a slow start and are not refused. */
+    int listener = service_listen(error);
+    if (listener < 0)
+        return -1;
+    record_open();
+    quit_if_told();
+    if (state_open(error) || engine_start(on_fault, error))
+        return -1;
+    restore();
+    return watch_signals(signals, error) || conn_listen(listener, error) ? -1 : 0;
+}
+
+static void announce(void)
+{
     char text[sizeof card.device + 64];
     snprintf(text, sizeof text, "serving on %s (%s back end)", card.device, backend->name);
     log_write(LOG_INFO, NULL, "%s at %s", text, config.socket);
     service_status(text);
     service_ready();
-    uv_timer_init(&loop, &watchdog);
-    if (service_watchdog_ms())
-        uv_timer_start(&watchdog, on_watchdog, 0, service_watchdog_ms());
 }
 
 int main(int argc, char **argv)
 {
     struct error error;
+    sigset_t signals;
     compile_helper_main(argc, argv);
+    recovery_init(argv);
     int status = config_init(argc, argv);
     if (status >= 0)
         return status;
+    block_signals(&signals);
     prepare_process();
-    /* The socket comes first, so that clients wait for a slow start and are not refused. */
-    int listener = service_listen(&error);
-    if (listener < 0 || state_open(&error) || engine_start(stop_for_fault, &error) ||
-        conn_listen(listener, &error)) {
+    if (start(&signals, &error)) {
         log_write(LOG_ERR, NULL, "%s", error.text);
-        if (listener >= 0)
-            service_close();
-        _exit(EXIT_FAILURE); /* the CUDA runtime's exit handlers would wait for a worker that has hung */
+        quit(EXIT_FAILURE);
     }
-    watch_signals();
+    serving = true;
     announce();
     uv_run(&loop, UV_RUN_DEFAULT);
     service_close();
-    return EXIT_SUCCESS;
+    return kept_save_all_failed() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

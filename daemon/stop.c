@@ -1,27 +1,27 @@
 /* Takes the daemon down in stages, looking every millisecond whether a stage is through. Loop thread. */
 #include "daemon/stop.h"
 
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "daemon/card/residence.h"
 #include "daemon/config.h"
 #include "daemon/log.h"
 #include "daemon/ops/compile.h"
 #include "daemon/service.h"
+#include "daemon/state/kept.h"
 #include "daemon/work/job.h"
 
 /* For clients to take their last replies, and for the worker to leave. */
 #define FAREWELL_MS 200
+/* For cancelled jobs to end, even where tile_timeout_ms would wait for ever. */
+#define CANCEL_MS 10000
 
 static const char stopping_text[] = "the daemon is stopping";
-static enum { SERVING, FINISHING_ROUNDS, CANCELLING, LEAVING } stage;
+static enum { SERVING, FINISHING_ROUNDS, CANCELLING, SAVING, LEAVING } stage;
 static uv_timer_t timer;
 static uint64_t deadline_ns;
 
 static bool is_work_over(void)
 {
-    return !stats.gauges.jobs && !order_first_task() && !copy_any() && !chore_count();
+    return !stats.gauges.jobs && !order_first_task() && !copy_any() && !chore_count() && !kept_is_busy();
 }
 
 static void on_timer(uv_timer_t *handle)
@@ -30,11 +30,17 @@ static void on_timer(uv_timer_t *handle)
     loop_now_ns = uv_hrtime();
     if (stage == FINISHING_ROUNDS && loop_now_ns > deadline_ns) {
         stage = CANCELLING;
+        deadline_ns = loop_now_ns + CANCEL_MS * MS_NS;
         for (struct job *job = job_first(); job; job = TAILQ_NEXT(job, link))
             job_end_early(job, JOB_CANCELLED, ERROR_STOPPING, "%s", stopping_text);
     }
     later_drain();
-    if (stage != LEAVING && is_work_over()) {
+    if (stage < SAVING && is_work_over()) {
+        stage = SAVING;
+        kept_save_all();
+    } else if (stage == CANCELLING && loop_now_ns > deadline_ns && stats.gauges.jobs) {
+        residence_fault(&(struct error){ERROR_DEVICE_FAULT, "a tile did not return for the daemon to stop"});
+    } else if (stage == SAVING && is_work_over()) {
         stage = LEAVING;
         deadline_ns = loop_now_ns + FAREWELL_MS * MS_NS;
         residence_end();
@@ -66,8 +72,7 @@ void stop_cleanly(void)
     uv_timer_start(&timer, on_timer, 0, 1);
 }
 
-void stop_for_fault(const char *cause, int op)
+bool stop_has_begun(void)
 {
-    log_write(LOG_ERR, NULL, "%s (op %d)", cause, op);
-    _exit(EXIT_FAILURE);
+    return stage != SERVING;
 }

@@ -1,11 +1,12 @@
-/* The two ways in which a daemon ends. Loop thread. */
+/* A clean stop. Loop thread. */
 #ifndef DAEMON_STOP_H
 #define DAEMON_STOP_H
 
-/* Ends every job after its round in hand, or after stop_grace_ms, answers everyone, and exits. */
-void stop_cleanly(void);
+#include <stdbool.h>
 
-/* As struct residence_hooks wants it. */
-void stop_for_fault(const char *cause, int op);
+/* Ends every job after its round in hand, or after stop_grace_ms, answers everyone, saves the kept buffers
+ * and stops the loop. */
+void stop_cleanly(void);
+bool stop_has_begun(void);
 
 #endif

@@ -150,7 +150,8 @@ static int parse_dict(struct cursor *cursor, struct npy_header *header, struct e
     if (seen != (1u << KEYS) - 1)
         return damaged(error, "descr, fortran_order or shape is missing");
     skip_space(cursor);
-    return cursor->at == cursor->end ? 0 : damaged(error, "something follows the dict");
+    /* A comment is legal Python, and a kept buffer's file has one. */
+    return cursor->at == cursor->end || *cursor->at == '#' ? 0 : damaged(error, "something follows the dict");
 }
 
 bool npy_has_magic(const void *bytes, size_t length)

@@ -286,6 +286,11 @@ void conn_reload(void)
     }
 }
 
+struct conn *conn_first(void)
+{
+    return TAILQ_FIRST(&conns);
+}
+
 bool conn_all_flushed(void)
 {
     const struct conn *conn;

@@ -85,6 +85,8 @@ void conn_refund(struct conn *conn, uint64_t size_bytes);
 bool conn_is_overloaded(const struct conn *conn);
 /* Whether every connection has been sent all that it is owed so far. */
 bool conn_all_flushed(void);
+/* The open connections. The others follow by `link`. */
+struct conn *conn_first(void);
 
 void tie_make(struct ties *ties, struct tie *tie, void (*cut)(struct tie *));
 void tie_undo(struct tie *tie);

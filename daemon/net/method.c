@@ -30,6 +30,7 @@ struct method methods[] = {
     METHOD("job.list", 0, 0, serve_job_list),
     METHOD("buffer.create", KEY(NAME) | KEY(DTYPE) | KEY(SHAPE), KEY(KEEP) | KEY(TEMP) | KEY(SHARED),
            serve_buffer_create),
+    METHOD("buffer.save", KEY(NAME), KEY(LIVE), serve_buffer_save),
     METHOD("buffer.delete", KEY(NAME), 0, serve_buffer_delete),
     METHOD("buffer.list", 0, 0, serve_buffer_list),
     METHOD("op.list", 0, 0, serve_op_list),

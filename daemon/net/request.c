@@ -14,6 +14,7 @@
 
 static enum error_code refusal_code;
 static const char *refusal_text;
+static LIST_HEAD(, request) kept_requests;
 
 static int discard(void *context, const char *bytes, size_t length)
 {
@@ -60,6 +61,7 @@ void request_keep(struct request *kept, const struct request *request, uint64_t 
     kept->weight_bytes = weight_bytes;
     kept->conn->references++;
     kept->conn->pending++;
+    LIST_INSERT_HEAD(&kept_requests, kept, link);
     conn_charge(kept->conn, weight_bytes);
 }
 
@@ -69,6 +71,7 @@ void request_keep_wait(struct request *kept, const struct request *request)
     kept->kept = kept->is_wait = true;
     kept->conn->references++;
     kept->conn->waits++;
+    LIST_INSERT_HEAD(&kept_requests, kept, link);
 }
 
 void request_release(struct request *request)
@@ -77,6 +80,7 @@ void request_release(struct request *request)
     if (!request->kept || !conn)
         return;
     request->conn = NULL;
+    LIST_REMOVE(request, link);
     --*(request->is_wait ? &conn->waits : &conn->pending);
     conn_refund(conn, request->weight_bytes);
     conn_release(conn);
@@ -119,6 +123,12 @@ void request_fail(struct request *request, const struct error *error)
     pack_error(packer, error->code, error->text);
     msgpack_pack_nil(packer);
     request_release(request);
+}
+
+void request_fail_all(const struct error *error)
+{
+    while (!LIST_EMPTY(&kept_requests))
+        request_fail(LIST_FIRST(&kept_requests), error);
 }
 
 static int dispatch(struct request *request, const msgpack_object *message, struct error *error)

@@ -16,6 +16,7 @@ struct request {
     uint32_t msgid;
     bool silent; /* a notification, or answered already */
     bool kept, is_wait;
+    LIST_ENTRY(request) link; /* while it is kept */
 };
 
 /* Serves one whole message. */
@@ -39,5 +40,7 @@ void request_release(struct request *request);
 /* Each answers and releases. */
 void request_succeed(struct request *request);
 void request_fail(struct request *request, const struct error *error);
+/* Fails every kept request. Their holders are not told. */
+void request_fail_all(const struct error *error);
 
 #endif

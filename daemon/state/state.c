@@ -22,19 +22,34 @@
 /* Ids are reserved on disk this many at a time, and the next lot when half are left. */
 #define JOB_ID_LOT UINT64_C(100000000)
 
+static int folder = -1; /* held for its lock */
 static uint64_t epoch, next_job = 1, reserved_end;
 static struct chore reserving;
 static bool is_reserving;
 static int reserving_errno;
 
+/* So that a daemon starts on a full disk. The text never shrinks, and lies in one sector. */
+static int overwrite_state(const char *text, size_t length)
+{
+    int fd = openat(folder, "state", O_WRONLY | O_CLOEXEC), cause = ENOSPC;
+    if (fd >= 0) {
+        cause = file_write_all(fd, text, length) || fsync(fd) ? errno : 0;
+        close(fd);
+    }
+    errno = cause;
+    return cause ? -1 : 0;
+}
+
 static int write_state(uint64_t end)
 {
     char text[128];
     int length = snprintf(text, sizeof text, STATE_TEXT, STATE_FORMAT, epoch, end);
-    return file_replace(config.state_dir, "state", &(struct iovec){text, (size_t)length}, 1);
+    if (file_replace(config.state_dir, "state", &(struct iovec){text, (size_t)length}, 1) == 0)
+        return 0;
+    return errno == ENOSPC || errno == EDQUOT ? overwrite_state(text, (size_t)length) : -1;
 }
 
-static int read_state(int folder, struct error *error)
+static int read_state(struct error *error)
 {
     int fd = openat(folder, "state", O_RDONLY | O_CLOEXEC), format = 0;
     if (fd < 0 && errno == ENOENT)
@@ -60,11 +75,11 @@ int state_open(struct error *error)
     if (file_make_folders(config.state_dir) != 0)
         return error_set(error, ERROR_IO, "cannot make the state folder %s: %s", config.state_dir,
                          strerror(errno));
-    int folder = open(config.state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC); /* held for its lock */
+    folder = open(config.state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 || flock(folder, LOCK_EX | LOCK_NB) != 0)
         return error_set(error, ERROR_IO, "cannot use the state folder %s: %s", config.state_dir,
                          errno == EWOULDBLOCK ? "another gpucommd is using it" : strerror(errno));
-    if (read_state(folder, error))
+    if (read_state(error))
         return -1;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/net/method.h"
+#include "daemon/state/missing.h"
 
 #define LIST_VALUES_EACH 32
 
@@ -38,6 +39,29 @@ static bool is_visible(const struct buffer *buffer, const struct conn *conn)
     return buffer->owner == conn->user || buffer->shared || conn->admin;
 }
 
+struct buffer *buffer_lookup(struct user *owner, const char *name)
+{
+    struct buffer key;
+    key.owner = owner;
+    memcpy(key.name, name, strlen(name) + 1);
+    struct buffer **found = tfind(&key, &names, compare);
+    return found ? *found : NULL;
+}
+
+/* Whether the client may know that the buffer was there once, and `error` now says what became of it. */
+static bool is_missing(const struct conn *conn, struct user *owner, const char *name,
+                       enum buffer_intent intent, struct error *error)
+{
+    const struct missing *missing = owner ? missing_find(owner, name) : NULL;
+    bool has_say = owner == conn->user || conn->admin;
+    if (!missing || !(has_say || missing->shared))
+        return false;
+    missing_explain(missing, error);
+    if (intent == BUFFER_DELETE && has_say && missing->cause == MISSING_LOST)
+        missing_forget(owner, name);
+    return true;
+}
+
 struct buffer *buffer_find(const struct conn *conn, struct text name, enum buffer_intent intent,
                            struct error *error)
 {
@@ -54,6 +78,8 @@ struct buffer *buffer_find(const struct conn *conn, struct text name, enum buffe
     key.owner = slash ? user_find(name.bytes, owner_length) : conn->user;
     *(char *)mempcpy(key.name, own.bytes, own.length) = 0;
     struct buffer **found = key.owner ? tfind(&key, &names, compare) : NULL;
+    if (!found && is_missing(conn, key.owner, key.name, intent, error))
+        return NULL;
     if (!found || !is_visible(*found, conn)) {
         error_set(error, ERROR_NOT_FOUND, "there is no buffer '%.*s'", TEXT_SHOWN(name));
         return NULL;
@@ -143,7 +169,7 @@ int serve_buffer_list(struct request *request, const struct params *params, stru
         pack_key_bool(packer, "keep", buffer->keep);
         pack_key_bool(packer, "temp", buffer->tie.tied);
         pack_key_bool(packer, "shared", buffer->shared);
-        pack_key_bool(packer, "unsaved", buffer->keep && buffer->unsaved);
+        pack_key_bool(packer, "unsaved", kept_is_unsaved(buffer));
         pack_key_bool(packer, "rolled_back", buffer->rolled_back);
         pack_key_uint(packer, "bytes", buffer->size_bytes);
     }

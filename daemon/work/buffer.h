@@ -5,6 +5,7 @@
 #include "daemon/card/heap.h"
 #include "daemon/net/params.h"
 #include "daemon/net/request.h"
+#include "daemon/state/kept.h"
 #include "daemon/work/order.h"
 
 #define BUFFER_MAX_FOR_USER 16384u
@@ -31,6 +32,7 @@ struct buffer {
     struct tie tie; /* of a temp buffer */
     struct block block;
     struct order_queue order;
+    struct kept kept;
     struct request deleter; /* answered once the memory is free */
 
     /* Making it, and later deleting it. */
@@ -48,6 +50,8 @@ struct buffer *buffer_find(const struct conn *conn, struct text name, enum buffe
 /* The same for the request's `name`. */
 struct buffer *buffer_find_param(const struct request *request, const struct params *params,
                                  enum buffer_intent intent, struct error *error);
+/* Whoever may see it; NULL if there is none. */
+struct buffer *buffer_lookup(struct user *owner, const char *name);
 /* As `user` would name it; returns `text`. */
 const char *buffer_full_name(const struct buffer *buffer, const struct user *user,
                              char text[BUFFER_FULL_NAME_BYTES]);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/net/method.h"
+#include "daemon/state/missing.h"
 #include "daemon/work/buffer.h"
 #include "daemon/work/job.h"
 
@@ -84,6 +85,8 @@ struct buffer *buffer_create(const struct buffer *model, const struct request *r
         goto free_memory;
     if (user_charge_device(owner, buffer->size_bytes, error))
         goto take_name;
+    kept_make_way(buffer);
+    missing_forget(owner, buffer->name);
     owner->buffers++;
     buffer->references--;
     buffer->unsaved = true;
@@ -106,6 +109,7 @@ free_memory:
 /* The request is answered when the last reference has gone and the memory is free. */
 static void begin_deleting(struct access *access)
 {
+    kept_remove(access->use.buffer);
     access_end(access);
 }
 
@@ -116,8 +120,10 @@ static void refuse_deleting(struct access *access, const struct error *error)
     struct buffer *buffer = access->use.buffer;
     struct error unused;
     if (buffer->unmade) {
-        access_end(access);
-    } else if (!buffer->orphaned && buffer->deleter.conn && buffer_give_name(buffer, &unused) == 0) {
+        begin_deleting(access);
+    } else if (!buffer->orphaned && !buffer->kept.removed && buffer->deleter.conn &&
+               buffer_give_name(buffer, &unused) == 0) {
+        kept_spare(buffer);
         request_fail(&buffer->deleter, error);
         access_end(access);
     } else {
@@ -136,6 +142,7 @@ static void start_deleting(struct buffer *buffer, struct user *user)
             job_end_early(job, JOB_CANCELLED, ERROR_CANCELLED, "buffer '%s' was deleted", buffer->name);
     }
     buffer_take_name(buffer);
+    kept_doom(buffer);
     buffer->deleting = (struct access){.begin = begin_deleting, .refuse = refuse_deleting};
     access_start(&buffer->deleting, buffer, user ? user : buffer->owner, true, false);
     buffer_release(buffer);

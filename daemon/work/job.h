@@ -79,6 +79,11 @@ struct job {
     struct tie tie;
     TAILQ_HEAD(wait_list, wait) waits; /* by round */
 
+    /* A job from before a fault has no op and no call: only its packed report, and its `outputs` packed too.
+     */
+    const char *report;
+    uint32_t report_bytes, report_values;
+
     struct job *next_in_bucket;
     TAILQ_ENTRY(job) link, ended_link;
     size_t size_bytes;
@@ -140,5 +145,10 @@ void job_free(struct job *job);
 void job_answer_progress(struct job *job, struct request *request);
 void job_answer_run(struct job *job, struct request *request);
 void job_get_error(const struct job *job, struct error *error);
+/* The keys and values of a progress map but its outputs, with no map's header; and how many values they make.
+ */
+void job_pack_report(msgpack_packer *packer, const struct job *job, const struct user *asker);
+size_t job_count_report_values(const struct job *job);
+void job_pack_outputs(msgpack_packer *packer, const struct job *job);
 
 #endif

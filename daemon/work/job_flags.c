@@ -135,7 +135,8 @@ int serve_flag_set(struct request *request, const struct params *params, struct 
         param_uint(&flags, KEY_DATA_READY, 0, JOB_MAX_NUMBER, &data_ready, error) ||
         param_bool(&flags, KEY_PAUSE, &paused, error) || param_bool(&flags, KEY_STOP, &stop, error))
         return error_prefix(error, "flags");
-    if (param_map(params, KEY_ARGS, &args, error) || read_args(job, args, &steered, values, error))
+    if (job->op &&
+        (param_map(params, KEY_ARGS, &args, error) || read_args(job, args, &steered, values, error)))
         return error_prefix(error, job->op->name);
     if (job->ended) {
         request_succeed(request);

@@ -21,8 +21,12 @@ static const char *state_of(const struct job *job)
     return job->gated && (job->is_lane || job->round >= job->data_ready) ? "waiting" : "running";
 }
 
-static void pack_outputs(msgpack_packer *packer, const struct job *job)
+void job_pack_outputs(msgpack_packer *packer, const struct job *job)
 {
+    if (job->report) {
+        msgpack_pack_bin_body(packer, job->outputs, job->output_bytes);
+        return;
+    }
     msgpack_pack_map(packer, (size_t)job->output_count);
     for (int i = 0; i < job->output_count; i++) {
         const struct job_output *form = &job->output_forms[i];
@@ -71,11 +75,13 @@ static void pack_timings(msgpack_packer *packer, const struct job *job)
     pack_key_uint(packer, "elapsed_us", (last_ns - started_ns) / 1000);
 }
 
-static void pack_progress(msgpack_packer *packer, const struct job *job, const struct user *asker,
-                          bool with_outputs)
+void job_pack_report(msgpack_packer *packer, const struct job *job, const struct user *asker)
 {
     static const char *const priorities[] = {"high", "normal", "low"};
-    msgpack_pack_map(packer, PROGRESS_KEYS + (size_t)with_outputs);
+    if (job->report) {
+        msgpack_pack_bin_body(packer, job->report, job->report_bytes);
+        return;
+    }
     pack_key_uint(packer, "job", job->id);
     pack_key_text(packer, "op", job->op->name);
     pack_key_text(packer, "owner", job->task.user->name);
@@ -108,11 +114,28 @@ static void pack_progress(msgpack_packer *packer, const struct job *job, const s
     pack_error(packer, job->ended ? job->error_code : ERROR_NONE,
                job->error_text ? job->error_text : "the job has ended");
     pack_timings(packer, job);
+}
+
+size_t job_count_report_values(const struct job *job)
+{
+    if (job->report)
+        return job->report_values;
+    size_t values = 2 * (size_t)PROGRESS_KEYS + 7 + (size_t)job->task.use_count;
+    for (int i = 0; i < job->op->signature.field_count; i++)
+        values += is_scalar(&job->op->signature.fields[i]) ? 2 : 0;
+    return values;
+}
+
+static void pack_progress(msgpack_packer *packer, const struct job *job, const struct user *asker,
+                          bool with_outputs)
+{
+    msgpack_pack_map(packer, PROGRESS_KEYS + (size_t)with_outputs);
+    job_pack_report(packer, job, asker);
     if (!with_outputs)
         return;
     pack_text(packer, "outputs");
     if (job->has_outputs && job->task.user == asker)
-        pack_outputs(packer, job);
+        job_pack_outputs(packer, job);
     else
         msgpack_pack_nil(packer);
 }
@@ -142,7 +165,7 @@ void job_answer_run(struct job *job, struct request *request)
     pack_key_uint(packer, "job", job->id);
     pack_text(packer, "outputs");
     if (job->has_outputs)
-        pack_outputs(packer, job);
+        job_pack_outputs(packer, job);
     else
         msgpack_pack_nil(packer);
     request_release(request);
@@ -168,9 +191,7 @@ int serve_job_list(struct request *request, const struct params *params, struct 
             continue;
         job_peek(job);
         count++;
-        values += 2 * (size_t)PROGRESS_KEYS + 7 + (size_t)job->task.use_count;
-        for (int i = 0; i < job->op->signature.field_count; i++)
-            values += is_scalar(&job->op->signature.fields[i]) ? 2 : 0;
+        values += job_count_report_values(job);
     }
     if (values > WIRE_MAX_VALUES - 8)
         return error_set(error, ERROR_LIMIT,

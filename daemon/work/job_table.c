@@ -48,7 +48,8 @@ void job_free(struct job *job)
     if (has_own_outputs(job))
         free(job->outputs);
     free(job->error_text);
-    op_release(job->op);
+    if (job->op)
+        op_release(job->op);
     free(job);
 }
 

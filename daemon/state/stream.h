@@ -1,0 +1,27 @@
+/* Moves a buffer between the card and its file in pieces, with the bus and the disk busy at once. Loop
+ * thread.
+ */
+#ifndef DAEMON_STATE_STREAM_H
+#define DAEMON_STATE_STREAM_H
+
+#include "daemon/card/copy.h"
+#include "daemon/state/buffer_file.h"
+
+/* The caller fills in the first five members and zeroes the rest. The file is open, at its data. */
+struct stream {
+    struct buffer_file *file;
+    uint64_t address, size_bytes;
+    bool up;
+    void (*done)(struct stream *stream); /* may be called before stream_start returns */
+
+    int failure; /* an errno, or 0 */
+    char *memory;
+    uint64_t step;
+    int moving;
+    struct copy copy;
+    struct chore chore;
+};
+
+void stream_start(struct stream *stream);
+
+#endif
