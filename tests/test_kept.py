@@ -221,6 +221,28 @@ def test_pipelined_saves_and_deletions_leave_the_files_of_a_sequential_model(dae
     assert {name: np.load(file_of(daemon, name))[0] for name in files} == files
 
 
+def test_the_command_line_reads_a_saved_file(daemon, client, build):
+    keep(client, "a", floats(1, 2))
+    subprocess.run([build / "gpucomm", "put", "b", file_of(daemon, "a")], check=True)
+    assert list(client.get("b")) == [1, 2]
+
+
+@pytest.mark.host
+def test_a_save_and_a_restore_need_little_memory(start_daemon):
+    def peak_bytes():
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[1])
+
+    daemon, size = start_daemon(), 32 * PIECE
+    client = daemon.connect()
+    client.create("a", "u8", size, keep=True)
+    client.run("fill", y="a", value=1)
+    before = peak_bytes()
+    client.call("buffer.save", name="a")
+    assert peak_bytes() < before + size // 2
+    assert list(restarted(daemon).get("a", offset=size - 1)) == [1]
+    assert peak_bytes() < before + size // 2
+
+
 @pytest.mark.host
 def test_owners_come_back_past_a_lowered_limit(start_daemon, root):
     daemon = start_daemon(socket_mode="0666")

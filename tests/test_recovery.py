@@ -68,6 +68,7 @@ def test_a_fault_fails_all_that_is_unfinished(start_troubled, kind):
     client = daemon.connect()
     before = client.call("status")
     client.put("a", np.ones(50_000, "f4"), keep=True)
+    client.call("buffer.save", name="a")
     running = occupy(client, "a")
     rounds = await_more_rounds(client, running)["round"]
     queued = client.submit("reduce", {"x": "a"})
@@ -95,6 +96,7 @@ def test_a_fault_fails_all_that_is_unfinished(start_troubled, kind):
     after = client.call("status")
     assert (after["pid"], after["counters"]["faults"]) == (before["pid"], 1)
     assert Path(f"/proc/{daemon.pid}/comm").read_text() == "gpucommd\n"
+    assert [(entry["name"], entry["rolled_back"]) for entry in client.call("buffer.list")] == [("a", True)]
     with raises("STALE"):
         client.call("ping", epoch=before["epoch"])
     jobs = {job["job"]: job for job in client.call("job.list")}
@@ -218,6 +220,29 @@ def test_an_op_that_keeps_faulting_is_disabled_until_loaded_again(start_troubled
         client.run("trouble", x=floats(HARMLESS))
     client.call("op.load", name="trouble", source=TROUBLE)
     assert list(client.run("trouble", x=floats(HARMLESS))["y"]) == [5]
+
+
+def children_of(pid):
+    children = []
+    for path in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            if f"\nPPid:\t{pid}\n" in path.read_text():
+                children.append(path.parent.name)
+    return children
+
+
+@pytest.mark.host
+def test_a_fault_ends_a_compile(start_troubled):
+    daemon = start_troubled(compile_timeout_ms=600_000)
+    client = daemon.connect()
+    endless = "#define M0\n" + "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(50)) + "M50\n"
+    loading = client.send("op.load", name="slow", source=TROUBLE + endless)
+    eventually(lambda: children_of(daemon.pid))
+    after = fault(daemon)
+    with raises("DEVICE_FAULT"):
+        client.result(loading)
+    assert "slow" not in [op["name"] for op in after.call("op.list")]
+    assert children_of(daemon.pid) == []
 
 
 def test_a_fault_during_a_save_leaves_a_whole_file(start_troubled):

@@ -188,6 +188,9 @@ void record_apply(void)
     struct entry entry;
     if (!record)
         return;
+    /* One that has no entry was being deleted, and may have changed before that. */
+    for (struct buffer *buffer = buffer_first(); buffer; buffer = TAILQ_NEXT(buffer, link))
+        buffer->rolled_back = true;
     while (fread(&entry, sizeof entry, 1, record)) {
         struct user *owner = user_get(entry.uid);
         if (!owner || (entry.is_job && !apply_job(&entry, owner)))
