@@ -2,8 +2,8 @@
  *
  * The scan selects nothing, so that it runs at the speed of memory. It gives each row a key (lower is
  * better), which is level 0 of a tree for each query; a node above holds the lowest key of 32 below. The best
- * k rows lie under the best k nodes of every level, so `pick` goes down from the top, looking at 4096 keys or
- * fewer a level.
+ * k rows lie under the best k nodes of every level, so `pick` goes down from the top, which has at most 32768
+ * keys.
  *
  * A tile of the scan is `rows` rows against `batch` queries, and `lanes` threads share a row. Rows wider than
  * 3 KiB are scanned in slices, one to a repeat, with their running sums in `carry`. Every row is summed in
@@ -15,22 +15,25 @@
 //: param metric one of l2 dot cosine = l2
 //: out ids i64 [q?, k]
 //: out scores f32 [q?, k]
+//: require ceil(max(n, 1), 32) <= 0xffffffff / max(q, 1) else rows times queries must be under 2^37
 //: let slices = max(1, ceil(d * bytes(data), 3072))
 //: let chunks = max(1, ceil(d * bytes(data), 16 * slices))
 //: let width = chunks * 16 / bytes(data)
 //: let lanes = chunks > 96 ? 32 : chunks > 48 ? 16 : chunks > 12 ? 8 : chunks > 4 ? 4 : 2
-//: let batch = max(1, min(q, min(8, 3072 / width)))
+//: let shift = (lanes > 1) + (lanes > 2) + (lanes > 4) + (lanes > 8) + (lanes > 16)
+//: let room = 6 * lanes * 16 / bytes(data)
+//: let batch = max(1, min(q, min(8, 3072 / room)))
 //: let batches = ceil(q, batch)
 //: let unit = max(32, 512 / lanes)
-//: let most = min(9216 / chunks, (5112 - batch * width) / (batch + 1)) / unit
+//: let most = min(9216 / chunks, (5112 - batch * room) / (batch + 1)) / unit
 //: let rows = unit * max(1, min(most, ceil(n, 240 * unit) * batches))
-//: require n <= 0x2000000000 else data has more than 2^37 rows
-//: let top = (n > 0x1000) + (n > 0x20000) + (n > 0x400000) + (n > 0x8000000) + (n > 0x100000000)
+//: let top = (n > 0x1000) + (n > 0x100000) + (n > 0x2000000) + (n > 0x40000000) + (n > 0x800000000)
+//: let leaves = 32 * ceil(n, 32)
 //: let tree = 32 * (ceil(n, 31) + top + 2)
 //: scratch keys u32 [q, tree]
 //: scratch carry f32 [slices > 1 ? q : 0, n, 3]
 //: step scan over ceil(n, rows) * batches by 1 times slices
-//: step fold over q * ceil(n, 1024) by 1024 times max(0, top - 1)
+//: step fold over q * ceil(n, 1024) by 128 times max(0, top - 1)
 //: step pick over q by 1
 
 #define KNN_FAN 32
@@ -44,7 +47,7 @@ struct knn_block {
     long long first_row, first_query, first_column;
     int rows, queries, columns;
     float *query_squares; /* [KNN_MAX_BATCH], for cosine */
-    float *query;         /* [batch][width], padded with zeros */
+    float *query;         /* [batch][room], padded with zeros */
     float *row_squares;   /* [op->rows], for cosine */
     float *sums;          /* [batch][op->rows] */
 };
@@ -64,6 +67,8 @@ struct knn_level {
     const long long *parents;
     int candidates;
     bool top;
+    unsigned bound;  /* no key of the best k exceeds it */
+    unsigned chunks; /* on a card, bit i says that this thread's chunk i of the candidates is worth a look */
 };
 
 OP_FUNCTION int knn_least(long long a, long long b)
@@ -91,7 +96,7 @@ OP_FUNCTION unsigned *knn_tree(const struct op_fields *op, long long query, int 
     unsigned *keys = op->keys + query * op->tree;
     OP_NO_UNROLL
     for (*size = op->n; level > 0; level--) {
-        *size = (*size + KNN_FAN - 1) / KNN_FAN;
+        *size = (long long)((unsigned long long)(*size + KNN_FAN - 1) / KNN_FAN);
         keys += *size * KNN_FAN;
     }
     return keys;
@@ -102,10 +107,16 @@ OP_FUNCTION long long knn_node(const struct knn_level *level, unsigned position)
     return level->top ? position : level->parents[position / KNN_FAN] * KNN_FAN + position % KNN_FAN;
 }
 
-OP_FUNCTION unsigned knn_candidate(const struct knn_level *level, int position)
+/* The keys of four candidates, from a position that is a multiple of four. */
+OP_FUNCTION union op_chunk knn_candidates(const struct knn_level *level, int position)
 {
-    long long node = position < level->candidates ? knn_node(level, (unsigned)position) : level->size;
-    return node < level->size ? level->keys[node] : KNN_NONE;
+    long long node = knn_node(level, (unsigned)position);
+    int left = knn_least(level->size - node, 4);
+    union op_chunk keys = op_load(level->keys + node, 0);
+    OP_UNROLL
+    for (int i = 0; i < 4; i++)
+        keys.u32[i] = i < left ? keys.u32[i] : KNN_NONE;
+    return keys;
 }
 
 OP_FUNCTION unsigned long long knn_entry(unsigned key, int position)
@@ -117,8 +128,20 @@ OP_FUNCTION unsigned long long knn_entry(unsigned key, int position)
 
 /* Chunks of a row that a thread holds. */
 #define KNN_DEPTH 6
+/* Chunks of the top level to a thread. */
+#define KNN_TOP_CHUNKS 16
 /* Keeps the compiler from working ahead with these values, for which registers are too few. */
 #define KNN_HIDE(...) asm volatile("" : __VA_ARGS__)
+/* Exact roots and 64-bit divisions are calls, for which every tile would have registers to save. */
+#define KNN_RSQRT(x) rsqrtf(x)
+
+/* Reading the fields again is cheaper than the registers to keep them. */
+OP_FUNCTION const struct op_fields *knn_afresh(const struct op_fields *op)
+{
+    int zero = 0;
+    KNN_HIDE("+r"(zero));
+    return op + zero;
+}
 
 OP_FUNCTION unsigned knn_warp_min(unsigned key)
 {
@@ -134,9 +157,10 @@ OP_FUNCTION unsigned knn_warp_min(unsigned key)
 /* Adds up the sums of `lanes` neighbouring threads. */
 OP_FUNCTION void knn_deliver(float *target, float sum, int lanes, bool wanted)
 {
-    OP_NO_UNROLL
-    for (int distance = lanes / 2; distance > 0; distance /= 2)
-        sum += __shfl_xor_sync(~0U, sum, distance);
+    OP_UNROLL
+    for (int distance = 16; distance > 0; distance /= 2)
+        if (distance < lanes)
+            sum += __shfl_xor_sync(~0U, sum, distance);
     if (wanted && (op_thread() & (lanes - 1)) == 0)
         *target = sum;
 }
@@ -145,24 +169,15 @@ OP_FUNCTION void knn_deliver(float *target, float sum, int lanes, bool wanted)
  * meets two of them, and neighbouring lanes then still read neighbouring banks. */
 OP_FUNCTION void knn_stage(const struct op_fields *op, const struct knn_block *block, bool split)
 {
-    unsigned width = (unsigned)op->width;
-    const float *query = op->query + block->first_query * op->d + block->first_column;
+    unsigned room = (unsigned)op->room;
     OP_NO_UNROLL
-    for (unsigned i = op_thread(); i < block->queries * width; i += OP_WIDTH) {
-        unsigned which = i < width ? 0 : i / width, column = i - which * width;
-        unsigned place = split ? column / 4 % 2 * (width / 2) + column / 8 * 4 + column % 4 : column;
-        block->query[which * width + place] =
-            (int)column < block->columns ? query[which * op->d + column] : 0;
+    for (unsigned i = op_thread(); i < block->queries * room; i += OP_WIDTH) {
+        unsigned which = i < room ? 0 : i / room, column = i - which * room;
+        unsigned place = split ? column / 4 % 2 * (room / 2) + column / 8 * 4 + column % 4 : column;
+        const float *query = op->query + (block->first_query + which) * op->d + block->first_column;
+        block->query[which * room + place] = (int)column < block->columns ? query[column] : 0;
     }
     op_sync();
-    if (op->metric == metric_cosine && op_thread() / 32 < block->queries) {
-        const float *mine = block->query + op_thread() / 32 * width;
-        float sum = 0;
-        OP_NO_UNROLL
-        for (unsigned i = op_thread() % 32; i < width; i += 32)
-            sum = fmaf(mine[i], mine[i], sum);
-        knn_deliver(block->query_squares + op_thread() / 32, sum, 32, true);
-    }
 }
 
 /* Here metric_cosine stands for the row's own squares. */
@@ -171,62 +186,69 @@ OP_FUNCTION float knn_term(float sum, float x, float y, int metric)
     return metric == metric_l2 ? fmaf(x - y, x - y, sum) : fmaf(x, metric == metric_dot ? y : x, sum);
 }
 
+/* One lane's terms of a row. `half` is a constant at each call. */
+OP_FUNCTION float knn_plain_terms(const char *at, const float *query, int columns, int lanes, bool half,
+                                  int metric)
+{
+    float sum = 0;
+    OP_NO_UNROLL
+    for (int first = op_thread() & (lanes - 1); first < columns; first += KNN_DEPTH * lanes) {
+        KNN_HIDE("+r"(first), "+r"(lanes));
+        unsigned held[KNN_DEPTH];
+        OP_UNROLL
+        for (int i = 0; i < KNN_DEPTH; i++) {
+            unsigned column = min(first + i * lanes, columns - 1);
+            held[i] = half ? ((const unsigned short *)at)[column] : ((const unsigned *)at)[column];
+        }
+        OP_UNROLL
+        for (int i = 0; i < KNN_DEPTH; i++) {
+            float x = half ? op_from_f16(held[i]) : op_f32_from_bits(held[i]);
+            sum = knn_term(sum, first + i * lanes < columns ? x : 0, query[first + i * lanes], metric);
+        }
+    }
+    return sum;
+}
+
 /* Fills the block's arrays, for rows of any length and alignment. Turn -1 is for the rows' squares, which lie
  * just before the sums. */
-OP_FUNCTION void knn_measure_plainly(const struct op_fields *op, const struct knn_block *block)
+OP_FUNCTION void knn_measure_plainly(const struct op_fields *op, const struct knn_block *block, bool half)
 {
-    int lanes = (int)op->lanes, shift = __ffs(lanes) - 1, metric = (int)op->metric;
-    int size = op->data_dtype == OP_F16 ? 2 : 4, lane = op_thread() & (lanes - 1);
-    const char *data = (const char *)op->data + (block->first_row * op->d + block->first_column) * size;
+    int shift = (int)op->shift, metric = (int)op->metric, size = half ? 2 : 4, row = op_thread() >> shift;
+    const char *at = (const char *)op->data + ((block->first_row + row) * op->d + block->first_column) * size;
     knn_stage(op, block, false);
-    for (int row = op_thread() >> shift; __any_sync(~0U, row < block->rows); row += OP_WIDTH >> shift) {
-        const char *at = data + row * op->d * size;
+    for (; __any_sync(~0U, row < block->rows); row += OP_WIDTH >> shift) {
+        KNN_HIDE("+r"(row), "+l"(at), "+r"(shift));
         OP_NO_UNROLL
         for (int turn = metric == metric_cosine ? -1 : 0; turn < block->queries; turn++) {
-            const float *query = block->query + max(turn, 0) * (int)op->width;
+            const float *query = block->query + max(turn, 0) * (int)op->room;
             int term = metric == metric_cosine && turn >= 0 ? metric_dot : metric;
-            float sum = 0;
-            OP_NO_UNROLL
-            for (int first = lane; first < block->columns && row < block->rows; first += KNN_DEPTH * lanes) {
-                KNN_HIDE("+r"(first), "+l"(at));
-                unsigned held[KNN_DEPTH];
-                OP_UNROLL
-                for (int i = 0; i < KNN_DEPTH; i++) {
-                    int column = min(first + i * lanes, block->columns - 1);
-                    held[i] =
-                        size == 2 ? ((const unsigned short *)at)[column] : ((const unsigned *)at)[column];
-                }
-                OP_UNROLL
-                for (int i = 0; i < KNN_DEPTH; i++) {
-                    float x = size == 2 ? op_from_f16(held[i]) : op_f32_from_bits(held[i]);
-                    if (first + i * lanes < block->columns)
-                        sum = knn_term(sum, x, query[first + i * lanes], term);
-                }
-            }
-            knn_deliver(block->sums + turn * (int)op->rows + row, sum, lanes, row < block->rows);
+            int columns = row < block->rows ? block->columns : 0;
+            float sum = half ? knn_plain_terms(at, query, columns, 1 << shift, true, term)
+                             : knn_plain_terms(at, query, columns, 1 << shift, false, term);
+            knn_deliver(block->sums + turn * (int)op->rows + row, sum, 1 << shift, row < block->rows);
         }
+        at += knn_afresh(op)->d * (size * OP_WIDTH >> shift);
     }
 }
 
 /* A thread holds every eighth chunk of a stretch of its row, so that eight lanes read whole cache lines. */
-OP_FUNCTION void knn_fetch(union op_chunk *held, const char *at, int used)
+OP_FUNCTION void knn_fetch(union op_chunk *held, const char *at, int left)
 {
     OP_UNROLL
     for (int i = 0; i < KNN_DEPTH; i++)
-        if (i < used)
+        if (8 * i < left)
             held[i] = op_load(at, 8 * i);
 }
 
-/* `half` and `metric` are constants at each call. */
-OP_FUNCTION float knn_terms(const union op_chunk *held, int used, const float *query, int chunks, bool half,
-                            int metric)
+/* Past the row's end both sides are zero. `half` and `metric` are constants at each call. */
+OP_FUNCTION float knn_terms(const union op_chunk *held, const float *query, int lanes, bool half, int metric)
 {
     float sums[2] = {0, 0};
     OP_UNROLL
     for (int i = 0; i < KNN_DEPTH; i++) {
         OP_UNROLL
-        for (int part = 0; part <= half && i < used; part++) {
-            union op_chunk y = op_load(query + 4 * part * chunks, 8 * i);
+        for (int part = 0; part <= half; part++) {
+            union op_chunk y = op_load(query + 4 * part * KNN_DEPTH * lanes, 8 * i);
             OP_UNROLL
             for (int j = 0; j < 4; j++) {
                 float x = half ? op_from_f16(held[i].u32[2 * part + j / 2] >> j % 2 * 16) : held[i].f32[j];
@@ -240,14 +262,14 @@ OP_FUNCTION float knn_terms(const union op_chunk *held, int used, const float *q
 /* The same for rows of whole chunks, which stay in registers for all the queries. */
 OP_FUNCTION void knn_measure_held(const struct op_fields *op, const struct knn_block *block, bool half)
 {
-    int lanes = (int)op->lanes, shift = __ffs(lanes) - 1, size = half ? 2 : 4, chunks = (int)op->chunks;
-    int depth = (chunks + lanes - 1) >> shift, row = op_thread() >> shift;
-    int first = (op_thread() & (lanes - 8)) * depth + op_thread() % 8;
-    int used = min(depth, (block->columns * size / 16 - first + 7) >> 3);
+    int shift = (int)op->shift, lanes = 1 << shift, size = half ? 2 : 4, row = op_thread() >> shift;
+    __builtin_assume(lanes >= 8);
+    int first = (op_thread() & (lanes - 8)) * KNN_DEPTH + op_thread() % 8;
+    int left = block->columns / (16 / size) - first;
     const char *at = (const char *)op->data + 16 * first;
     at += ((block->first_row + row) * op->d + block->first_column) * size;
     union op_chunk held[KNN_DEPTH] = {};
-    knn_fetch(held, at, row < block->rows ? used : 0);
+    knn_fetch(held, at, row < block->rows ? left : 0);
     /* The queries arrive while the first rows are on their way. */
     knn_stage(op, block, half);
 
@@ -258,18 +280,18 @@ OP_FUNCTION void knn_measure_held(const struct op_fields *op, const struct knn_b
             OP_UNROLL
             for (int i = 0; half && i < 4 * KNN_DEPTH; i++)
                 KNN_HIDE("+r"(held[i / 4].u32[i % 4]));
-            const float *query = block->query + max(turn, 0) * (int)op->width + 4 * first;
-            float sum = turn < 0              ? knn_terms(held, used, query, chunks, half, metric_cosine)
-                        : metric == metric_l2 ? knn_terms(held, used, query, chunks, half, metric_l2)
-                                              : knn_terms(held, used, query, chunks, half, metric_dot);
+            const float *query = block->query + turn * (int)op->room + 4 * first;
+            float sum = turn < 0              ? knn_terms(held, block->query, lanes, half, metric_cosine)
+                        : metric == metric_l2 ? knn_terms(held, query, lanes, half, metric_l2)
+                                              : knn_terms(held, query, lanes, half, metric_dot);
             knn_deliver(block->sums + turn * (int)op->rows + row, sum, lanes, row < block->rows);
         }
         row += OP_WIDTH >> shift;
-        at += op->d * (size * OP_WIDTH >> shift);
-        KNN_HIDE("+r"(row), "+l"(at));
+        at += knn_afresh(op)->d * (size * OP_WIDTH >> shift);
+        KNN_HIDE("+r"(row), "+l"(at), "+r"(shift));
         if (__all_sync(~0U, row >= block->rows))
             return;
-        knn_fetch(held, at, row < block->rows ? used : 0);
+        knn_fetch(held, at, row < block->rows ? left : 0);
     }
 }
 
@@ -277,11 +299,21 @@ OP_FUNCTION void knn_measure(const struct op_fields *op, const struct knn_block 
 {
     bool half = op->data_dtype == OP_F16;
     if (op->lanes < 8 || op->d & (half ? 7 : 3))
-        knn_measure_plainly(op, block);
+        knn_measure_plainly(op, block, half);
     else if (half)
         knn_measure_held(op, block, true);
     else
         knn_measure_held(op, block, false);
+
+    op = knn_afresh(op);
+    int room = (int)op->room, warp = op_thread() / 32;
+    if (op->metric == metric_cosine && warp < block->queries) {
+        float sum = 0;
+        OP_NO_UNROLL
+        for (int i = warp * room + op_thread() % 32; i < (warp + 1) * room; i += 32)
+            sum = fmaf(block->query[i], block->query[i], sum);
+        knn_deliver(block->query_squares + warp, sum, 32, true);
+    }
 }
 
 /* Called for the 32 children of a node together, by a warp. */
@@ -315,10 +347,10 @@ OP_FUNCTION unsigned knn_bound(struct knn_search *search, unsigned lowest, int k
 OP_FUNCTION void knn_rank(struct knn_search *search, int count, int k)
 {
     OP_NO_UNROLL
-    for (int base = 0; base < count; base += OP_WIDTH / 8) {
-        int mine = base + op_thread() / 8, ahead = 0;
+    for (int mine = op_thread() / 8; mine / 4 * 4 < count; mine += OP_WIDTH / 8) {
+        int ahead = 0;
         unsigned long long entry = search->survivors[min(mine, count - 1)];
-#pragma unroll 2
+#pragma unroll 4
         for (int i = op_thread() % 8; i < count; i += 8)
             ahead += search->survivors[i] < entry;
         for (int distance = 4; distance > 0; distance /= 2)
@@ -329,45 +361,85 @@ OP_FUNCTION void knn_rank(struct knn_search *search, int count, int k)
     op_sync();
 }
 
-/* Sorts the level's best k entries, none of whose keys exceeds `bound`, into `best`, and counts them. */
-OP_FUNCTION int knn_select(struct knn_search *search, const struct knn_level *level, int k, unsigned bound)
+/* Offers the candidates from `position` whose entries reach `limit`. Only `room` survivors are kept. */
+OP_FUNCTION void knn_offer(struct knn_search *search, union op_chunk keys, int position,
+                           unsigned long long limit, int room)
 {
-    unsigned keys[KNN_MAX_K * KNN_FAN / OP_WIDTH], lowest = KNN_NONE;
-    const int depth = sizeof keys / sizeof *keys, room = 128 + 3 * k;
+    int count = 0;
     OP_UNROLL
-    for (int i = 0; i < depth; i++)
-        keys[i] = knn_candidate(level, i * OP_WIDTH + op_thread());
+    for (int i = 0; i < 4; i++)
+        count += knn_entry(keys.u32[i], position + i) <= limit;
+    if (!count)
+        return;
+    int slot = atomicAdd(&search->survivor_count, count);
     OP_UNROLL
-    for (int i = 0; i < depth; i++)
-        lowest = min(lowest, keys[i]);
+    for (int i = 0; i < 4; i++)
+        if (knn_entry(keys.u32[i], position + i) <= limit && slot < room)
+            search->survivors[slot++] = knn_entry(keys.u32[i], position + i);
+}
+
+/* Finds the top level's bound, and the chunks that reach it. */
+OP_FUNCTION void knn_survey(struct knn_search *search, struct knn_level *level, int k)
+{
     if (op_thread() == 0)
         search->survivor_count = 0;
-    unsigned long long limit = knn_entry(min(bound, knn_bound(search, lowest, k)), -1);
-
-    for (;;) {
+    unsigned lows[KNN_TOP_CHUNKS], lowest = KNN_NONE;
+    int whole = level->candidates / 4;
+    OP_UNROLL
+    for (int i = 0; i < KNN_TOP_CHUNKS; i++)
+        lows[i] = KNN_NONE;
+    OP_UNROLL
+    for (int base = 0; base < KNN_TOP_CHUNKS && base * OP_WIDTH < whole; base += 4) {
+        union op_chunk held[4];
         OP_UNROLL
-        for (int i = 0; i < depth; i++) {
-            unsigned long long entry = knn_entry(keys[i], i * OP_WIDTH + op_thread());
-            int slot = entry <= limit ? atomicAdd(&search->survivor_count, 1) : room;
-            if (slot < room)
-                search->survivors[slot] = entry;
+        for (int i = 0; i < 4; i++)
+            held[i] = op_load(level->keys, min((base + i) * OP_WIDTH + op_thread(), whole - 1));
+        OP_UNROLL
+        for (int i = 0; i < 4; i++) {
+            if ((base + i) * OP_WIDTH + op_thread() < whole)
+                lows[base + i] =
+                    min(min(held[i].u32[0], held[i].u32[1]), min(held[i].u32[2], held[i].u32[3]));
+            lowest = min(lowest, lows[base + i]);
+        }
+    }
+    level->bound = min(level->bound, knn_bound(search, lowest, k));
+    level->chunks = whole % OP_WIDTH == op_thread() ? 1U << whole / OP_WIDTH : 0; /* the ragged one */
+    if (lowest <= level->bound) {
+        OP_UNROLL
+        for (int i = 0; i < KNN_TOP_CHUNKS; i++)
+            level->chunks |= lows[i] <= level->bound ? 1U << i : 0;
+    }
+}
+
+/* Sorts the level's best k entries into `best`, and counts them. */
+OP_FUNCTION int knn_select(struct knn_search *search, const struct knn_level *level, int k)
+{
+    const int room = 128 + 3 * k;
+    for (unsigned long long limit = knn_entry(level->bound, -1);;) {
+        OP_NO_UNROLL
+        for (unsigned left = level->chunks; left; left &= left - 1) {
+            int position = 4 * ((__ffs(left) - 1) * OP_WIDTH + op_thread());
+            if (position >= level->candidates)
+                break;
+            knn_offer(search, knn_candidates(level, position), position, limit, room);
         }
         op_sync();
         int count = search->survivor_count;
         knn_rank(search, min(count, room), k);
+        if (op_thread() == 0)
+            search->survivor_count = 0;
         if (count <= room)
             return min(count, k);
         /* Too many survived. Those that fitted give a limit that at least room - k of them will miss. */
         limit = search->best[k - 1];
-        if (op_thread() == 0)
-            search->survivor_count = 0;
         op_sync();
     }
 }
 
-#else /* The same three functions for a team of one thread. */
+#else /* The same for a team of one thread. */
 
-#define KNN_HIDE(...)
+#define knn_afresh(op) (op)
+#define KNN_RSQRT(x) (1 / sqrtf(x))
 
 /* Eight sums side by side become vector instructions. */
 OP_FUNCTION float knn_terms(const float *x, const float *y, int count, bool distance)
@@ -412,12 +484,15 @@ OP_FUNCTION void knn_raise(unsigned *node, int child, unsigned key)
         *node = key;
 }
 
-OP_FUNCTION int knn_select(struct knn_search *search, const struct knn_level *level, int k, unsigned bound)
+#define knn_survey(search, level, k)
+
+OP_FUNCTION int knn_select(struct knn_search *search, const struct knn_level *level, int k)
 {
     int count = 0;
     for (int position = 0; position < level->candidates; position++) {
-        unsigned long long entry = knn_entry(knn_candidate(level, position), position);
-        if (entry >> 32 > bound || (count == k && entry > search->best[k - 1]))
+        unsigned long long entry =
+            knn_entry(knn_candidates(level, position / 4 * 4).u32[position % 4], position);
+        if (entry >> 32 > level->bound || (count == k && entry > search->best[k - 1]))
             continue;
         int place = count < k ? count++ : k - 1;
         for (; place > 0 && search->best[place - 1] > entry; place--)
@@ -446,8 +521,8 @@ OP_FUNCTION unsigned knn_total(const struct op_fields *op, const struct knn_bloc
     }
     if (cosine) {
         /* A zero vector scores 0 against everything but NaN. */
-        float lengths = sqrtf(sums[1]) * sqrtf(sums[2]);
-        sums[0] = sums[1] == 0 || sums[2] == 0 ? sums[0] * 0 : sums[0] / lengths;
+        sums[0] =
+            sums[1] == 0 || sums[2] == 0 ? sums[0] * 0 : sums[0] * KNN_RSQRT(sums[1]) * KNN_RSQRT(sums[2]);
     }
     return knn_key(sums[0], op->metric);
 }
@@ -455,7 +530,7 @@ OP_FUNCTION unsigned knn_total(const struct op_fields *op, const struct knn_bloc
 OP_FUNCTION struct knn_block knn_locate(const struct op_fields *op, const struct op_tile *tile)
 {
     /* Tiles that follow each other take the same rows, which the cache then serves. */
-    long long stripe = op->batches > 1 ? tile->index / op->batches : tile->index;
+    long long stripe = op->batches > 1 ? (unsigned)tile->index / (unsigned)op->batches : tile->index;
     struct knn_block block;
     block.first_row = stripe * op->rows;
     block.first_query = (tile->index - stripe * op->batches) * op->batch;
@@ -465,7 +540,7 @@ OP_FUNCTION struct knn_block knn_locate(const struct op_fields *op, const struct
     block.columns = knn_least(op->width, op->d - block.first_column);
     block.query_squares = (float *)op_shared(tile);
     block.query = block.query_squares + KNN_MAX_BATCH;
-    block.row_squares = block.query + (int)op->batch * (int)op->width;
+    block.row_squares = block.query + (int)op->batch * (int)op->room;
     block.sums = block.row_squares + (int)op->rows;
     return block;
 }
@@ -479,9 +554,10 @@ OP_FUNCTION void knn_record(const struct op_fields *op, const struct op_tile *ti
     for (int i = op_thread(); i < block.queries * padded; i += OP_WIDTH) {
         int query = i < padded ? 0 : i / padded, row = i - query * padded;
         unsigned key = row < block.rows ? knn_total(op, &block, query, row) : KNN_NONE;
-        long long size, id = block.first_row + row;
-        knn_tree(op, block.first_query + query, 0, &size)[id] = key;
-        knn_raise(knn_tree(op, block.first_query + query, 1, &size) + id / KNN_FAN, row % KNN_FAN, key);
+        unsigned long long id = (unsigned long long)(block.first_row + row);
+        unsigned *keys = op->keys + (block.first_query + query) * op->tree;
+        keys[id] = key;
+        knn_raise(keys + op->leaves + id / KNN_FAN, row % KNN_FAN, key);
     }
 }
 
@@ -490,17 +566,16 @@ OP_STEP(scan)
     struct knn_block block = knn_locate(op, tile);
     knn_measure(op, &block);
     op_sync();
-    /* Reading the fields again is cheaper than the registers to keep them. */
-    const struct op_fields *again = op;
-    KNN_HIDE("+l"(again));
-    knn_record(again, tile);
+    op = knn_afresh(op);
+    if (op_thread() < (int)op->batch * (int)op->rows)
+        knn_record(op, tile);
 }
 
 /* Repeat r makes level r + 2. The items are counted for level 2, so higher levels leave most of them idle. */
 OP_STEP(fold)
 {
     OP_EACH (i, tile->begin, tile->end) {
-        long long node = i / op->q, query = i % op->q, below, size;
+        long long node = (unsigned)i / (unsigned)op->q, query = i - node * op->q, below, size;
         const unsigned *children = knn_tree(op, query, (int)tile->repeat + 1, &below);
         unsigned *nodes = knn_tree(op, query, (int)tile->repeat + 2, &size), lowest = KNN_NONE;
         if (node >= size)
@@ -520,33 +595,39 @@ OP_STEP(fold)
 OP_STEP(pick)
 {
     struct knn_search *search = (struct knn_search *)op_shared(tile);
-    struct knn_level level;
     int k = (int)op->k, found = 0;
-    unsigned bound = KNN_NONE - 1;
-    for (int height = (int)op->top;; height--) {
-        level.keys = knn_tree(op, tile->index, height, &level.size);
-        level.top = height == op->top;
-        level.parents = search->parents[height % 2];
-        level.candidates = level.top ? (int)level.size : found * KNN_FAN;
-        found = knn_select(search, &level, k, bound);
-        if (height == 0)
+    unsigned query = (unsigned)tile->index;
+    int height = (int)op->top;
+    struct knn_level level = {0, 0, 0, 0, true, KNN_NONE - 1, 0};
+    level.keys = knn_tree(op, query, height, &level.size);
+    level.candidates = (int)level.size;
+    knn_survey(search, &level, k);
+    for (;;) {
+        found = knn_select(search, &level, k);
+        if (height-- == 0)
             break;
+        long long *parents = search->parents[height % 2];
         if (found == k)
-            bound = (unsigned)(search->best[k - 1] >> 32);
+            level.bound = (unsigned)(search->best[k - 1] >> 32);
         OP_NO_UNROLL
         for (int i = op_thread(); i < found; i += OP_WIDTH) {
             unsigned position = (unsigned)search->best[i];
             int place = 0;
             for (int j = 0; j < found; j++)
                 place += (unsigned)search->best[j] < position;
-            search->parents[(height - 1) % 2][place] = knn_node(&level, position);
+            parents[place] = knn_node(&level, position);
         }
+        level.keys = knn_tree(op, query, height, &level.size);
+        level.parents = parents;
+        level.candidates = found * KNN_FAN;
+        level.top = false;
+        level.chunks = 3;
         op_sync();
     }
     OP_NO_UNROLL
     for (int i = op_thread(); i < k; i += OP_WIDTH) {
         unsigned long long entry = i < found ? search->best[i] : 0;
-        op->ids[tile->index * k + i] = i < found ? knn_node(&level, (unsigned)entry) : -1;
-        op->scores[tile->index * k + i] = i < found ? knn_score((unsigned)(entry >> 32), op->metric) : OP_NAN;
+        op->ids[query * op->k + i] = i < found ? knn_node(&level, (unsigned)entry) : -1;
+        op->scores[query * op->k + i] = i < found ? knn_score((unsigned)(entry >> 32), op->metric) : OP_NAN;
     }
 }
