@@ -23,14 +23,24 @@ static enum loop_load pass(void)
         residence_poll();
         later_drain();
     }
-    output_flush_all();
+    bool gathering = output_flush_all();
+    job_table_trim();
     if (residence_has_faulted())
-        return LOOP_IDLE;
-    if (working || (copy_any() && !backend->copies_run_apart))
+        return gathering ? LOOP_WORKING : LOOP_IDLE;
+    if (working || gathering || (copy_any() && !backend->copies_run_apart))
         return LOOP_WORKING;
     return ring_any() || run_any() || lanes_are_watched() || copy_any() || residence_is_moving()
                ? LOOP_WAITING
                : LOOP_IDLE;
+}
+
+static void interlude(void)
+{
+    later_drain();
+    if (!residence_has_faulted()) {
+        ring_poll();
+        run_poll();
+    }
 }
 
 static bool is_active(void)
@@ -103,8 +113,9 @@ static int prove(struct error *error)
 int engine_start(void (*given)(const char *cause, int op), struct error *error)
 {
     on_fault = given;
-    if (loop_init(pass, error) || backend_open(error) || heap_init(error) || copy_init(error))
+    if (loop_init(pass, input_attend, error) || backend_open(error) || heap_init(error) || copy_init(error))
         return -1;
+    input_set_interlude(interlude);
     stats.started_ns = loop_now_ns;
     stats.gauges.device_total_bytes = card.total_bytes;
     if (backend->copies_run_apart)

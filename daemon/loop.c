@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -15,6 +16,8 @@
 #define NAP_SHARE 64
 #define NAP_MIN_NS UINT64_C(20000)
 #define NAP_MAX_NS (2 * MS_NS)
+/* The longest that the loop makes pass after pass without asking the kernel about its other descriptors. */
+#define STAY_NS UINT64_C(16000)
 
 struct alarm {
     uv_timer_t timer;
@@ -25,12 +28,13 @@ uv_loop_t loop;
 uint64_t loop_now_ns;
 
 static enum loop_load (*run_pass)(void);
+static bool (*may_stay)(void);
 static uv_prepare_t before_sleep;
 static uv_idle_t spinner;
-static uv_async_t interrupter;
-static uv_poll_t nap_poll;
-static int nap_fd;
-static bool may_spin;
+static uv_poll_t nap_poll, interrupt_poll;
+/* Not a uv_async_t, whose loop spins for as long as a sender is off its core. */
+static int nap_fd, interrupt_fd;
+static bool may_spin, interrupted;
 static uint64_t heard_ns, expected_ns, nap_end_ns;
 static TAILQ_HEAD(, later) laters = TAILQ_HEAD_INITIALIZER(laters);
 static size_t chores;
@@ -48,6 +52,13 @@ static void on_nap_end(uv_poll_t *handle, int status, int events)
         nap_end_ns = 0;
 }
 
+static void on_interrupt(uv_poll_t *handle, int status, int events)
+{
+    (void)handle, (void)status, (void)events;
+    eventfd_read(interrupt_fd, &(eventfd_t){0});
+    (void)__atomic_exchange_n(&interrupted, false, __ATOMIC_ACQ_REL);
+}
+
 static void nap(void)
 {
     uint64_t nap_ns = (loop_now_ns - expected_ns) / NAP_SHARE;
@@ -58,14 +69,23 @@ static void nap(void)
     timerfd_settime(nap_fd, 0, &(struct itimerspec){.it_value.tv_nsec = (long)nap_ns}, NULL);
 }
 
+static bool is_worth_spinning(enum loop_load load)
+{
+    uint64_t spin_ns = may_spin ? (uint64_t)config.spin_us * 1000 : 0;
+    return load == LOOP_WORKING || !TAILQ_EMPTY(&laters) || loop_now_ns - heard_ns < spin_ns ||
+           (load == LOOP_WAITING && loop_now_ns - expected_ns < WORK_SPINS * spin_ns);
+}
+
 static void on_before_sleep(uv_prepare_t *handle)
 {
     (void)handle;
-    loop_now_ns = uv_hrtime();
+    uint64_t start_ns = uv_hrtime();
+    loop_now_ns = start_ns;
     enum loop_load load = run_pass();
-    uint64_t spin_ns = may_spin ? (uint64_t)config.spin_us * 1000 : 0;
-    if (load == LOOP_WORKING || !TAILQ_EMPTY(&laters) || loop_now_ns - heard_ns < spin_ns ||
-        (load == LOOP_WAITING && loop_now_ns - expected_ns < WORK_SPINS * spin_ns)) {
+    for (; may_spin && loop_now_ns - start_ns < STAY_NS && is_worth_spinning(load) && may_stay();
+         load = run_pass())
+        loop_now_ns = uv_hrtime();
+    if (is_worth_spinning(load)) {
         uv_idle_start(&spinner, on_spin);
         return;
     }
@@ -74,19 +94,22 @@ static void on_before_sleep(uv_prepare_t *handle)
         nap();
 }
 
-int loop_init(enum loop_load (*pass)(void), struct error *error)
+int loop_init(enum loop_load (*pass)(void), bool (*stay)(void), struct error *error)
 {
+    may_stay = stay;
     run_pass = pass;
     loop_now_ns = uv_hrtime();
     nap_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    int status = nap_fd < 0 ? -errno : uv_loop_init(&loop);
+    interrupt_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    int status = nap_fd < 0 || interrupt_fd < 0 ? -errno : uv_loop_init(&loop);
     if (status == 0)
-        status = uv_async_init(&loop, &interrupter, NULL);
+        status = uv_poll_init(&loop, &interrupt_poll, interrupt_fd);
     if (status == 0)
         status = uv_poll_init(&loop, &nap_poll, nap_fd);
     if (status != 0)
         return error_set(error, ERROR_IO, "cannot make the event loop: %s", strerror(-status));
     uv_poll_start(&nap_poll, UV_READABLE, on_nap_end);
+    uv_poll_start(&interrupt_poll, UV_READABLE, on_interrupt);
     uv_idle_init(&loop, &spinner);
     uv_prepare_init(&loop, &before_sleep);
     uv_prepare_start(&before_sleep, on_before_sleep);
@@ -110,7 +133,8 @@ void loop_expect(void)
 
 void loop_interrupt(void)
 {
-    uv_async_send(&interrupter);
+    if (!__atomic_exchange_n(&interrupted, true, __ATOMIC_ACQ_REL))
+        eventfd_write(interrupt_fd, 1);
 }
 
 void later_schedule(struct later *later)

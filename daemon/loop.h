@@ -24,8 +24,9 @@ extern uv_loop_t loop;
 /* Monotonic, as of the start of this pass or of the last read from a client. */
 extern uint64_t loop_now_ns;
 
-/* `pass` runs once in each turn. LOOP_WAITING has it called again in time, and LOOP_WORKING at once. */
-int loop_init(enum loop_load (*pass)(void), struct error *error);
+/* `pass` runs once in each turn. LOOP_WAITING has it called again in time, and LOOP_WORKING at once.
+ * While the loop spins, `stay` may have it pass again for a short while without a look at its descriptors. */
+int loop_init(enum loop_load (*pass)(void), bool (*stay)(void), struct error *error);
 /* For a card. A CPU worker needs the core more than the loop does, and interrupts it instead. */
 void loop_allow_spinning(void);
 /* A request has come, so another may follow soon. */

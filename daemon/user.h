@@ -26,7 +26,8 @@ struct user {
     TAILQ_HEAD(, conn) receivers; /* with a long message on its way in, oldest first */
     TAILQ_HEAD(, job) ended;
     uint64_t ended_jobs, ended_bytes;
-    struct later trim;
+    struct user *next_to_trim;
+    bool to_trim;
     struct run_queue queues[2];
 };
 

@@ -12,9 +12,10 @@ static const struct {
     int64_t lowest;
     uint64_t highest; /* 0 for floats */
 } dtypes[DTYPES] = {
-    {"u8", 1, 0, UINT8_MAX},          {"i32", 4, INT32_MIN, INT32_MAX}, {"u32", 4, 0, UINT32_MAX},
-    {"i64", 8, INT64_MIN, INT64_MAX}, {"u64", 8, 0, UINT64_MAX},        {"f16", 2, 0, 0},
-    {"f32", 4, 0, 0},                 {"f64", 8, 0, 0},
+    {"u8", 1, 0, UINT8_MAX},   {"i32", 4, INT32_MIN, INT32_MAX},
+    {"u32", 4, 0, UINT32_MAX}, {"i64", 8, INT64_MIN, INT64_MAX},
+    {"u64", 8, 0, UINT64_MAX}, {"f16", 2, 0, 0},
+    {"f32", 4, 0, 0},          {"f64", 8, 0, 0},
 };
 
 const char *dtype_name(enum dtype dtype)
@@ -29,8 +30,12 @@ size_t dtype_size(enum dtype dtype)
 
 bool dtype_parse(const char *text, size_t length, enum dtype *dtype)
 {
+    char name[sizeof dtypes[0].name] = {0};
+    if (!length || length >= sizeof name || !text[length - 1])
+        return false;
+    memcpy(name, text, length);
     for (int i = 0; i < DTYPES; i++) {
-        if (length == strlen(dtypes[i].name) && memcmp(text, dtypes[i].name, length) == 0) {
+        if (memcmp(name, dtypes[i].name, sizeof name) == 0) {
             *dtype = (enum dtype)i;
             return true;
         }
@@ -78,7 +83,8 @@ static uint16_t half_from_double(double value)
         return (uint16_t)(sign | 0x7c00);
     int exponent = size < 0x1p-14 ? -14 : ilogb(size);
     /* The leading bit, and a mantissa that rounds up, carry into the exponent field. */
-    return (uint16_t)(sign | (((unsigned)(exponent + 14) << 10) + (unsigned)rint(ldexp(size, 10 - exponent))));
+    return (uint16_t)(sign |
+                      (((unsigned)(exponent + 14) << 10) + (unsigned)rint(ldexp(size, 10 - exponent))));
 }
 
 static double half_to_double(uint16_t bits)
@@ -148,7 +154,9 @@ struct number number_load(enum dtype dtype, const void *element)
     } bits = {0};
     memcpy(&bits, element, dtypes[dtype].size);
     if (!dtypes[dtype].highest) {
-        double value = dtype == DTYPE_F64 ? bits.f64 : dtype == DTYPE_F32 ? bits.f32 : half_to_double(bits.f16);
+        double value = dtype == DTYPE_F64   ? bits.f64
+                       : dtype == DTYPE_F32 ? bits.f32
+                                            : half_to_double(bits.f16);
         return (struct number){NUMBER_FLOAT, .f = value};
     }
     if (dtype == DTYPE_I32 && bits.i32 < 0)

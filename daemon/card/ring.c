@@ -7,7 +7,7 @@
 #include "daemon/card/residence.h"
 #include "proto/port.h"
 
-#define MAX_CALL_TEAMS 4u
+#define MAX_CALL_TEAMS 6u
 #define REFRESH_MESSAGES (1u << 20)
 
 static struct ring_end {
@@ -26,7 +26,7 @@ uint32_t ring_first_call_team(void)
 
 uint32_t ring_call_teams(void)
 {
-    return MIN(MAX(card.express_teams / 4, 1), MAX_CALL_TEAMS);
+    return MIN(MAX(card.express_teams * 3 / 8, 1), MAX_CALL_TEAMS);
 }
 
 uint32_t ring_first_lane_team(void)

@@ -139,6 +139,9 @@ static void on_poll(uv_poll_t *handle, int status, int events)
 static void settle(struct later *later)
 {
     struct conn *conn = CONTAINER(later, struct conn, settle);
+    conn->settle_missed = conn->serving;
+    if (conn->serving)
+        return;
     if (conn->output_failed)
         conn->gone = conn->input_ended = true;
     if (conn->gone) {

@@ -46,6 +46,7 @@ struct conn {
     bool input_ended; /* nothing more will be read */
     bool gone;        /* nothing more can be sent */
     bool refused;     /* to be closed once what it is owed has been sent */
+    bool serving, settle_missed, just_answered;
     bool closed, throttled, receiving, hangup_watched;
     size_t references;
     struct later settle;
@@ -57,7 +58,7 @@ struct conn {
 
     struct blob *input;
     size_t input_bytes, charged_bytes;
-    uint64_t heard_ns;
+    uint64_t heard_ns, flushed_ns;
     struct frame frame;
 
     STAILQ_HEAD(, chunk) output;
@@ -95,6 +96,13 @@ void tie_undo(struct tie *tie);
 void input_read(struct conn *conn);
 /* Serves the whole messages that were left unserved, and says whether there is room for more. */
 bool input_resume(struct conn *conn);
+/* Sets what is called now and then within a long batch of requests, to keep the card busy with the first
+ * ones. */
+void input_set_interlude(void (*interlude)(void));
+/* While one client has the daemon to itself, polls its socket directly, which finds a request sooner than
+ * epoll does. False if there is no such client, or if it has just been answered and the others can be looked
+ * at for free. */
+bool input_attend(void);
 void input_drop(struct conn *conn);
 void blob_release(struct blob *blob);
 
@@ -106,7 +114,8 @@ void output_attach(struct conn *conn, struct chunk *chunk);
 /* Sends a copy of `fd` with the next byte appended. */
 void output_descriptor(struct conn *conn, int fd);
 void output_flush(struct conn *conn);
-void output_flush_all(void);
+/* True if some replies were held back for a moment, to go with more. */
+bool output_flush_all(void);
 void output_drop(struct conn *conn);
 
 #endif

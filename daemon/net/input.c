@@ -15,7 +15,32 @@
 /* A client that holds up its user's other messages by sending nothing for this long is refused. */
 #define HALF_SENT_MS 1000
 
+#define INTERLUDE_REQUESTS 8
+#define FAVOURITE_READS 4
+
 static char common_bytes[READ_BYTES];
+static void (*run_interlude)(void);
+static struct conn *last_read;
+static unsigned reads_in_a_row;
+
+void input_set_interlude(void (*interlude)(void))
+{
+    run_interlude = interlude;
+}
+
+bool input_attend(void)
+{
+    struct conn *conn = last_read;
+    if (!conn || reads_in_a_row < FAVOURITE_READS)
+        return false;
+    if (conn->just_answered) {
+        conn->just_answered = false;
+        return false;
+    }
+    if (!conn->pending)
+        input_read(conn);
+    return true;
+}
 
 void blob_release(struct blob *blob)
 {
@@ -41,6 +66,8 @@ static void charge(struct conn *conn, size_t size_bytes)
 
 void input_drop(struct conn *conn)
 {
+    if (last_read == conn)
+        last_read = NULL;
     blob_release(conn->input);
     conn->input = NULL;
     conn->input_bytes = 0;
@@ -93,9 +120,23 @@ static void keep_rest(struct conn *conn, const char *rest, size_t rest_bytes)
     charge(conn, 0);
 }
 
+/* What it sets off may come back to this connection, which must wait until the batch is over. */
+static void take_interlude(struct conn *conn)
+{
+    static bool taking;
+    if (taking)
+        return;
+    taking = conn->serving = true;
+    run_interlude();
+    taking = conn->serving = false;
+    if (conn->settle_missed)
+        conn_changed(conn);
+    conn->settle_missed = false;
+}
+
 static void serve(struct conn *conn, const char *bytes, size_t length)
 {
-    size_t served = 0;
+    size_t served = 0, count = 0;
     while (served < length && !conn_is_overloaded(conn)) {
         enum frame_result result = frame_scan(&conn->frame, bytes + served, length - served);
         if (result == FRAME_PARTIAL)
@@ -109,6 +150,8 @@ static void serve(struct conn *conn, const char *bytes, size_t length)
         conn->frame = (struct frame){0};
         request_serve(conn, bytes + served, size_bytes);
         served += size_bytes;
+        if (++count % INTERLUDE_REQUESTS == 0 && conn->pending >= INTERLUDE_REQUESTS)
+            take_interlude(conn);
     }
     if (served || !conn->input)
         keep_rest(conn, bytes + served, length - served);
@@ -185,6 +228,8 @@ void input_read(struct conn *conn)
     }
     loop_heard();
     conn->heard_ns = loop_now_ns;
+    reads_in_a_row = last_read == conn ? MIN(reads_in_a_row + 1, FAVOURITE_READS) : 0;
+    last_read = conn;
     if (held) {
         conn->input_bytes += (size_t)got;
         charge(conn, conn->input_bytes);

@@ -11,6 +11,10 @@
 #define CHUNK_FIRST_BYTES 4096u
 #define CHUNK_BYTES (64u << 10)
 #define SEND_PARTS 16
+/* With this many requests still under way, a client gains more from fewer system calls than from an early
+ * reply. */
+#define GATHER_PENDING 32u
+#define GATHER_NS 15000u
 
 static LIST_HEAD(, conn) due;
 
@@ -148,6 +152,8 @@ static ssize_t send_some(struct conn *conn, size_t *offered_bytes)
 void output_flush(struct conn *conn)
 {
     bool blocked = false;
+    conn->flushed_ns = loop_now_ns;
+    conn->just_answered = true;
     set_due(conn, false);
     while (!blocked && !conn->gone && !STAILQ_EMPTY(&conn->output)) {
         size_t offered_bytes = 0;
@@ -169,8 +175,12 @@ void output_flush(struct conn *conn)
     conn->output_blocked = blocked;
 }
 
-void output_flush_all(void)
+bool output_flush_all(void)
 {
-    while (!LIST_EMPTY(&due))
-        output_flush(LIST_FIRST(&due));
+    for (struct conn *conn = LIST_FIRST(&due), *next; conn; conn = next) {
+        next = LIST_NEXT(conn, flush_link);
+        if (conn->pending < GATHER_PENDING || loop_now_ns - conn->flushed_ns >= GATHER_NS)
+            output_flush(conn);
+    }
+    return !LIST_EMPTY(&due);
 }

@@ -6,11 +6,6 @@
 #include <wchar.h>
 #include <wctype.h>
 
-void pack_text(msgpack_packer *packer, const char *text)
-{
-    msgpack_pack_str_with_body(packer, text, strlen(text));
-}
-
 void pack_number(msgpack_packer *packer, struct number number)
 {
     if (number.kind == NUMBER_FLOAT)
@@ -54,6 +49,38 @@ void pack_form(msgpack_packer *packer, enum dtype dtype, const struct shape *sha
     pack_key_text(packer, "dtype", dtype_name(dtype));
     pack_text(packer, "shape");
     pack_shape(packer, shape);
+}
+
+/* These two are in the reply to every small job. Each packs on the stack, where the compiler can fold the
+ * pieces together, and appends once. */
+static int append_on_stack(void *end, const char *bytes, size_t length)
+{
+    memcpy(*(char **)end, bytes, length);
+    *(char **)end += length;
+    return 0;
+}
+
+__attribute__((flatten)) void pack_key_array(msgpack_packer *packer, const char *key, size_t key_length,
+                                             enum dtype dtype, const struct shape *shape, size_t size_bytes)
+{
+    char bytes[WIRE_MAX_NAME + 9 * WIRE_MAX_RANK + 48], *end = bytes;
+    msgpack_packer stack = {&end, append_on_stack};
+    msgpack_pack_str_with_body(&stack, key, key_length);
+    msgpack_pack_map(&stack, 3);
+    pack_form(&stack, dtype, shape);
+    pack_text(&stack, "data");
+    msgpack_pack_bin(&stack, size_bytes);
+    packer->callback(packer->data, bytes, (size_t)(end - bytes));
+}
+
+__attribute__((flatten)) void pack_run_start(msgpack_packer *packer, uint64_t job)
+{
+    char bytes[32], *end = bytes;
+    msgpack_packer stack = {&end, append_on_stack};
+    msgpack_pack_map(&stack, 2);
+    pack_key_uint(&stack, "job", job);
+    pack_text(&stack, "outputs");
+    packer->callback(packer->data, bytes, (size_t)(end - bytes));
 }
 
 /* The daemon's LC_CTYPE is C.UTF-8. Only a compiler's report has several lines. */

@@ -67,7 +67,12 @@ const char *object_kind(const msgpack_object *object)
 
 bool text_is(struct text text, const char *word)
 {
-    return strlen(word) == text.length && memcmp(text.bytes, word, text.length) == 0;
+    /* Words are short and mostly differ in the first letter, so a call would cost more than the comparison.
+     */
+    size_t same = 0;
+    while (same < text.length && word[same] && word[same] == text.bytes[same])
+        same++;
+    return same == text.length && !word[same];
 }
 
 bool text_is_name(struct text text)
@@ -115,7 +120,7 @@ int params_read(struct params *params, const msgpack_object *map, uint64_t requi
             continue;
         uint64_t left = required | optional;
         while (left && (keys[__builtin_ctzll(left)].length != name.length ||
-                        memcmp(keys[__builtin_ctzll(left)].bytes, name.bytes, name.length) != 0))
+                        !text_is(name, keys[__builtin_ctzll(left)].bytes)))
             left &= left - 1;
         if (!left)
             return refuse_key(name, required | optional, error);

@@ -135,6 +135,8 @@ void job_answer_waits(struct job *job);
 void job_table_add(struct job *job);
 /* Keeps an ended job for as long as its user's limits allow. */
 void job_table_retire(struct job *job);
+/* Drops the ended jobs that are past those limits. Only here is an admitted job freed. */
+void job_table_trim(void);
 /* The job that the request's `job` names, if this client may see it; else NULL and an error. */
 struct job *job_find(const struct request *request, const struct params *params, struct error *error);
 /* All jobs, ended or not, oldest first. The others follow by `link`. */

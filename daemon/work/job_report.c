@@ -31,15 +31,14 @@ void job_pack_outputs(msgpack_packer *packer, const struct job *job)
     for (int i = 0; i < job->output_count; i++) {
         const struct job_output *form = &job->output_forms[i];
         const struct field *field = &job->op->signature.fields[form->field];
-        msgpack_pack_str_with_body(packer, field->name, field->name_length);
         if (form->shape.rank == 0) {
+            msgpack_pack_str_with_body(packer, field->name, field->name_length);
             pack_number(packer, number_load(form->dtype, job->outputs + form->offset));
-            continue;
+        } else {
+            pack_key_array(packer, field->name, field->name_length, form->dtype, &form->shape,
+                           form->size_bytes);
+            msgpack_pack_bin_body(packer, job->outputs + form->offset, form->size_bytes);
         }
-        msgpack_pack_map(packer, 3);
-        pack_form(packer, form->dtype, &form->shape);
-        pack_text(packer, "data");
-        msgpack_pack_bin_with_body(packer, job->outputs + form->offset, form->size_bytes);
     }
 }
 
@@ -161,9 +160,7 @@ void job_answer_run(struct job *job, struct request *request)
         return;
     }
     msgpack_packer *packer = request_answer(request);
-    msgpack_pack_map(packer, 2);
-    pack_key_uint(packer, "job", job->id);
-    pack_text(packer, "outputs");
+    pack_run_start(packer, job->id);
     if (job->has_outputs)
         job_pack_outputs(packer, job);
     else

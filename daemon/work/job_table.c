@@ -9,6 +9,7 @@
 #define BUCKETS 32768
 
 static struct job *buckets[BUCKETS];
+static struct user *first_to_trim;
 static TAILQ_HEAD(, job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
 
 struct job *job_first(void)
@@ -72,13 +73,13 @@ static void drop(struct job *job)
     job_free(job);
 }
 
-/* Put off, so that whoever ends a job, or walks the table, may go on using it. */
-static void trim(struct later *later)
+void job_table_trim(void)
 {
-    struct user *user = CONTAINER(later, struct user, trim);
-    while (user->ended_jobs > (uint64_t)config.ended_jobs || user->ended_bytes > MIB(config.ended_mib))
-        drop(TAILQ_FIRST(
-            &user->ended)); /* NOLINT(clang-analyzer-unix.Malloc): it does not follow TAILQ_REMOVE */
+    for (struct user *user; (user = first_to_trim); first_to_trim = user->next_to_trim) {
+        user->to_trim = false;
+        while (user->ended_jobs > (uint64_t)config.ended_jobs || user->ended_bytes > MIB(config.ended_mib))
+            drop(TAILQ_FIRST(&user->ended)); /* NOLINT(clang-analyzer-unix.Malloc): it misses TAILQ_REMOVE */
+    }
 }
 
 void job_table_retire(struct job *job)
@@ -87,6 +88,9 @@ void job_table_retire(struct job *job)
     TAILQ_INSERT_TAIL(&user->ended, job, ended_link);
     user->ended_jobs++;
     user->ended_bytes += weight_of(job);
-    user->trim.run = trim;
-    later_schedule(&user->trim);
+    if (!user->to_trim) {
+        user->to_trim = true;
+        user->next_to_trim = first_to_trim;
+        first_to_trim = user;
+    }
 }
