@@ -11,7 +11,7 @@ packages_of() {
         python3-pip python3-setuptools python3-wheel python3-dev python3-distributed gunicorn \
         python3-pandas python3-prometheus-client python3-matplotlib python3-sklearn neovim git man-db ;;
     lint) echo clang-format clang-tidy shellcheck python3-venv ;;
-    fuzz) echo clang libclang-rt-dev ;;
+    fuzz) echo clang libclang-rt-dev python3-msgpack ;;
     model) echo spin ;;
     deb) echo build-essential debhelper ;;
     guest) echo qemu-system-x86 mmdebstrap e2fsprogs ;;

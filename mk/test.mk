@@ -57,10 +57,12 @@ fuzz:
 	@$(AGAIN) $(FUZZING) $(FUZZERS:%=$(BUILD)/fuzz/tests/fuzz/%)
 	@$(MAKE) $(FUZZING) fuzz-run
 
-# tests/fuzz/NAME.dict and the seeds in tests/fuzz/NAME/ are used where they exist. Findings stay in the build folder.
+# Beside tests/fuzz/NAME.c there may be NAME.dict, seeds in NAME/, and NAME.py to write seeds that are not text.
+# Findings stay in the build folder.
 fuzz-run: $(FUZZERS:%=fuzz-run-%)
 fuzz-run-%: $(BUILD)/tests/fuzz/%
 	@mkdir -p $(BUILD)/corpus/$*
+	@$(if $(wildcard tests/fuzz/$*.py),$(PYTHON) tests/fuzz/$*.py $(BUILD)/corpus/$*)
 	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$(BUILD)/$*- \
 		$(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) $(BUILD)/corpus/$* $(wildcard tests/fuzz/$*/) \
 		>$(BUILD)/$*.log 2>&1 || { tail -n 60 $(BUILD)/$*.log; exit 1; }
