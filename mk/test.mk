@@ -43,10 +43,14 @@ check: test-programs unit
 unit: $(UNITS:%=$(BUILD)/tests/unit/%)
 	@set -e; for program in $^; do echo "  RUN     $$program"; $$program; done
 
-# A test program takes what it needs from all of the code but the two mains.
-$(BUILD)/obj/internal.a: $(filter-out %/main.o,$(DAEMON_OBJECTS) $(LIB_OBJECTS) $(CLI_OBJECTS)) $(PROTO_OBJECTS)
+# A test program takes what it needs from the clients' code if it includes a client's header, else from the daemon's.
+# The two sides may use one name for different things.
+$(BUILD)/obj/client.a: $(filter-out %/main.o,$(LIB_OBJECTS) $(CLI_OBJECTS))
+$(BUILD)/obj/daemon.a: $(filter-out %/main.o,$(DAEMON_OBJECTS))
+side_of = $(if $(shell grep -ls 'include "client/' $1),client,daemon)
 
-$(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/obj/internal.a
+.SECONDEXPANSION:
+$(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/obj/$$(call side_of,tests/$$*.c).a $(BUILD)/obj/proto.a
 	$(call link,$(DAEMON_LIBS))
 
 $(BUILD)/tests/fuzz/%: private ALL_LDFLAGS += -fsanitize=fuzzer
