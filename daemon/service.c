@@ -21,9 +21,6 @@
 
 /* "FD:1" if the socket's file is ours to unlink, else "FD:0". */
 #define KEPT_VARIABLE "GPUCOMMD_KEPT_SOCKET"
-/* A recovery reads the kept buffers as a start does, so the watchdog gives it as long as the units give a
- * start. */
-#define RECOVERY_WATCHDOG_US "600000000"
 #define FOLDER_LOCK_TRIES 100
 #define FOLDER_LOCK_PAUSE_US 10000
 
@@ -149,8 +146,6 @@ void service_keep_for_exec(void)
     if (setenv(KEPT_VARIABLE, kept, 1) == 0)
         fcntl(listener, F_SETFD, 0);
     config_keep_for_exec();
-    if (service_watchdog_ms())
-        sd_notify(false, "WATCHDOG_USEC=" RECOVERY_WATCHDOG_US);
 }
 
 void service_close(void)
@@ -168,11 +163,7 @@ void service_close(void)
 
 void service_ready(void)
 {
-    uint64_t timeout_us;
-    if (sd_watchdog_enabled(false, &timeout_us) > 0)
-        sd_notifyf(false, "READY=1\nWATCHDOG_USEC=%" PRIu64, timeout_us); /* as before any recovery */
-    else
-        sd_notify(false, "READY=1");
+    sd_notify(false, "READY=1");
 }
 
 void service_reloading(void)

@@ -210,9 +210,10 @@ def test_the_manager_hears_of_each_change_and_the_watchdog_is_fed(unstarted, hea
 
 
 @pytest.mark.cpu
-def test_the_watchdog_is_patient_only_during_a_recovery(unstarted, hear):
+def test_the_watchdog_is_still_fed_after_a_recovery(unstarted, hear):
     crash(unstarted.start())
-    assert [int(hear("WATCHDOG_USEC=").split("=")[1]) for _ in range(3)] == [200_000, 600_000_000, 200_000]
+    hear("READY=1")
+    hear("READY=1")
     hear("WATCHDOG=1")
 
 

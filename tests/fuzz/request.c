@@ -4,7 +4,6 @@
 #include <assert.h>
 #include <endian.h>
 #include <errno.h>
-#include <ftw.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,9 +12,11 @@
 
 #include "daemon/config.h"
 #include "daemon/engine.h"
+#include "daemon/service.h"
 #include "daemon/state/state.h"
 #include "daemon/work/buffer.h"
 #include "daemon/work/job.h"
+#include "tests/fuzz/folder.h"
 
 #define PATIENCE_TURNS 4
 
@@ -36,19 +37,6 @@ struct client {
     bool closed;
 };
 
-static char folder[] = "/tmp/gpucomm-fuzz-XXXXXX";
-
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
-{
-    (void)info, (void)kind, (void)place;
-    return remove(path);
-}
-
-static void remove_folder(void)
-{
-    nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-}
-
 static void on_fault(const char *cause, int op)
 {
     fprintf(stderr, "fault in op %d: %s\n", op, cause);
@@ -64,14 +52,16 @@ static int refuse_to_load(struct request *request, const struct params *params, 
 
 static void start_engine(void)
 {
+    const char *folder = folder_make();
     const char *flags[] = {"fuzz", "--config=/dev/null", "--backend=cpu", "--cpu-threads=1", "--log-level=error",
         "--user-device-mib=4", "--user-pinned-mib=4", "--user-jobs=8", "--user-lanes=2", "--ended-jobs=4",
-        "--tile-timeout-ms=never", "--state-dir", mkdtemp(folder)};
+        "--tile-timeout-ms=never", "--state-dir", folder};
     struct error error;
-    atexit(remove_folder);
     int status = config_init(sizeof flags / sizeof flags[0], (char **)flags);
     assert(status == -1);
-    if (state_open(&error) || engine_start(on_fault, &error))
+    snprintf(config.socket, sizeof config.socket, "%s/sock", folder);
+    int listener = service_listen(&error);
+    if (listener < 0 || state_open(&error) || engine_start(on_fault, &error) || conn_listen(listener, &error))
         on_fault(error.text, -1);
     method_find((struct text){"op.load", strlen("op.load")})->serve = refuse_to_load;
 }
