@@ -6,7 +6,6 @@ from time import perf_counter
 from typing import Any
 
 import gpucomm
-
 from harness.figures import Figure, Figures
 from harness.peer import doubling_cases, serve, watch
 
