@@ -1,26 +1,16 @@
 /* Describes a signature for op.list. Any thread. */
-#include <stdio.h>
 #include <string.h>
 
+#include "daemon/net/pack.h"
 #include "daemon/signature/internal.h"
 
 /* Room for every field's name, dtypes, range and punctuation, and for each kept text twice. */
 #define USAGE_BYTES (SIGNATURE_MAX_FIELDS * 320 + 2 * SIGNATURE_TEXT_BYTES)
 
-static void pack_text(msgpack_packer *packer, const char *text)
-{
-    msgpack_pack_str_with_body(packer, text, strlen(text));
-}
-
 static void pack_keyed_number(msgpack_packer *packer, const char *key, struct number number)
 {
     pack_text(packer, key);
-    if (number.kind == NUMBER_FLOAT)
-        msgpack_pack_double(packer, number.f);
-    else if (number.kind == NUMBER_NEGATIVE)
-        msgpack_pack_int64(packer, number.i);
-    else
-        msgpack_pack_uint64(packer, number.u);
+    pack_number(packer, number);
 }
 
 static char *describe_scalar(const struct signature *signature, int index, char *end)
@@ -75,8 +65,7 @@ static void pack_scalar_keys(const struct signature *signature, int index, msgpa
     const struct field *field = &signature->fields[index];
     const struct scalar_form *form = &field->scalar;
     if (!field->required && form->word_count) {
-        pack_text(packer, "default");
-        pack_text(packer, signature_word(signature, index, form->default_value));
+        pack_key_text(packer, "default", signature_word(signature, index, form->default_value));
     } else if (!field->required) {
         pack_keyed_number(packer, "default", form->default_number);
     }
@@ -96,20 +85,16 @@ static void pack_argument(const struct signature *signature, int index, msgpack_
 {
     const struct field *field = &signature->fields[index];
     msgpack_pack_map(packer, 4 + (field_is_array(field) ? 1 : scalar_key_count(field)));
-    pack_text(packer, "name");
-    pack_text(packer, field->name);
-    pack_text(packer, "kind");
-    pack_text(packer, field_kind_name(field->kind));
+    pack_key_text(packer, "name", field->name);
+    pack_key_text(packer, "kind", field_kind_name(field->kind));
     pack_text(packer, "dtypes");
     msgpack_pack_array(packer, (size_t)__builtin_popcount(field->dtypes));
     for (enum dtype dtype = 0; dtype < DTYPES; dtype++)
         if (field->dtypes >> dtype & 1)
             pack_text(packer, dtype_name(dtype));
-    pack_text(packer, "required");
-    (field->required ? msgpack_pack_true : msgpack_pack_false)(packer);
+    pack_key_bool(packer, "required", field->required);
     if (field_is_array(field)) {
-        pack_text(packer, "shape");
-        pack_text(packer, signature->text + field->array.text);
+        pack_key_text(packer, "shape", signature->text + field->array.text);
     } else {
         pack_scalar_keys(signature, index, packer);
     }
@@ -120,8 +105,7 @@ void signature_pack(const struct signature *signature, const char *op_name, msgp
     size_t count = 0;
     for (int i = 0; i < signature->field_count; i++)
         count += field_is_argument(&signature->fields[i]);
-    pack_text(packer, "summary");
-    pack_text(packer, signature->text + signature->summary_text);
+    pack_key_text(packer, "summary", signature->text + signature->summary_text);
     pack_text(packer, "usage");
     pack_usage(signature, op_name, packer);
     pack_text(packer, "args");
