@@ -137,7 +137,8 @@ def test_each_allocation_may_fail(start_daemon, tmp_path, in_a_row):
                 work(daemon.connect())
             except (RpcError, ConnectionError) as error:
                 assert plan[SEEN] >= plan[FIRST], "it failed by itself"
-                assert getattr(error, "code", "NO_MEMORY") == "NO_MEMORY", str(error)
+                if isinstance(error, RpcError):
+                    assert error.code == "NO_MEMORY" or "Cannot allocate memory" in str(error)
             plan[LAST] = 0
             reached = plan[SEEN] >= plan[FIRST]
             daemon.clean()

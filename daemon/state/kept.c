@@ -211,7 +211,7 @@ static void begin_save(struct access *access)
 {
     struct save *save = CONTAINER(access, struct save, access);
     struct buffer *buffer = access->use.buffer;
-    save->round = buffer->round;
+    save->round = access_round(&save->access);
     if (buffer->kept.removed) { /* as good as saved and then deleted */
         answer(save);
         access_end(access);

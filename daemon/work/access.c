@@ -115,6 +115,16 @@ void access_start(struct access *access, struct buffer *buffer, struct user *use
     poke(&buffer->order);
 }
 
+uint64_t access_round(const struct access *access)
+{
+    const struct buffer *buffer = access->use.buffer;
+    for (const struct use *use = TAILQ_FIRST(&buffer->order.uses);
+         use && use->task->arrival < access->task.arrival; use = TAILQ_NEXT(use, link))
+        if (use->writes && use->task->job)
+            return use->task->job->round;
+    return buffer->round;
+}
+
 void access_end(struct access *access)
 {
     if (!access->live) {

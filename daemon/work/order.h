@@ -83,6 +83,9 @@ int order_check_made(const struct task *task, struct error *error);
 
 /* access.c. The caller has set `begin` and `refuse`, and has called order_check unless it is live. */
 void access_start(struct access *access, struct buffer *buffer, struct user *user, bool writes, bool live);
+/* The finished rounds of the first writer that arrived before the access, even one that has not started; or
+ * else of the job that wrote the buffer last. */
+uint64_t access_round(const struct access *access);
 void access_end(struct access *access);
 /* Whether a live access holds one of the task's buffers against it. */
 bool live_holds(const struct task *task);

@@ -81,18 +81,6 @@ static void on_copied(struct copy *copy)
     finish(transfer);
 }
 
-/* The rounds of the first writer that came before the access, even if it has not started; else of the last.
- */
-static uint64_t round_of(const struct access *access)
-{
-    const struct buffer *buffer = access->use.buffer;
-    for (const struct use *use = TAILQ_FIRST(&buffer->order.uses);
-         use && use->task->arrival < access->task.arrival; use = TAILQ_NEXT(use, link))
-        if (use->writes && use->task->job)
-            return use->task->job->round;
-    return buffer->round;
-}
-
 static void begin(struct access *access)
 {
     struct transfer *transfer = CONTAINER(access, struct transfer, access);
@@ -105,7 +93,7 @@ static void begin(struct access *access)
             buffer->round = 0;
     }
     if (access->live)
-        transfer->round = round_of(access);
+        transfer->round = access_round(access);
     transfer->copy.address += buffer->block.address;
     copy_start(&transfer->copy);
 }
