@@ -100,10 +100,21 @@ def test_any_number_of_rows_with_ties_to_the_lower_id(client, random, n):
 
 
 @pytest.mark.slow
-def test_millions_of_rows(client, random):
-    data = random.integers(0, 2000, (4_200_001, 1)).astype("f2")
+@pytest.mark.parametrize("n", [2**20 - 40, 2**20, 2**20 + 1])
+def test_a_million_rows(client, random, n):
+    data = random.integers(0, 2000, (n, 1)).astype("f2")
     data[-1] = 2048
     check(client, data, np.array([[2040], [7]], "f4"), 100, "l2", exact=True)
+
+
+@both_dtypes
+def test_more_rows_than_stay_in_the_cache(client, random, dtype):
+    data = random.integers(-9, 9, (24_000_000 // 200 // np.dtype(dtype).itemsize, 200), "i1").astype(dtype)
+    client.put("data", data)
+    result = client.run("knn", data="data", query=data[-1].astype("f4"), k=128)
+    distances = ((data.astype("f4") - data[-1]) ** 2).sum(axis=1)
+    assert result["ids"].tolist() == np.argsort(distances, kind="stable")[:128].tolist()
+    assert result["scores"].tolist() == distances[result["ids"]].tolist()
 
 
 @pytest.mark.parametrize("seed", range(40))

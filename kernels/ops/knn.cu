@@ -27,6 +27,7 @@
 //: let unit = max(32, 512 / lanes)
 //: let most = min(9216 / chunks, (5112 - batch * room) / (batch + 1)) / unit
 //: let rows = unit * max(1, min(most, ceil(n, 240 * unit) * batches))
+//: let cached = batches > 1 ? n : 20 * 1048576 / max(1, d * bytes(data))
 //: let top = (n > 0x1000) + (n > 0x100000) + (n > 0x2000000) + (n > 0x40000000) + (n > 0x800000000)
 //: let leaves = 32 * ceil(n, 32)
 //: let tree = 32 * (ceil(n, 31) + top + 2)
@@ -231,13 +232,25 @@ OP_FUNCTION void knn_measure_plainly(const struct op_fields *op, const struct kn
     }
 }
 
-/* A thread holds every eighth chunk of a stretch of its row, so that eight lanes read whole cache lines. */
-OP_FUNCTION void knn_fetch(union op_chunk *held, const char *at, int left)
+/* A thread holds every eighth chunk of a stretch of its row, so that eight lanes read whole cache lines. Rows
+ * past the first `cached` are marked to leave the cache first. Then they push out neither the keys nor those
+ * first rows, which the next search finds there. */
+OP_FUNCTION void knn_fetch(union op_chunk *held, const char *at, int left, bool passing)
 {
-    OP_UNROLL
-    for (int i = 0; i < KNN_DEPTH; i++)
-        if (8 * i < left)
-            held[i] = op_load(at, 8 * i);
+    if (passing) {
+        OP_UNROLL
+        for (int i = 0; i < KNN_DEPTH; i++) {
+            if (8 * i < left) {
+                uint4 words = __ldcs((const uint4 *)at + 8 * i);
+                held[i] = {{words.x, words.y, words.z, words.w}};
+            }
+        }
+    } else {
+        OP_UNROLL
+        for (int i = 0; i < KNN_DEPTH; i++)
+            if (8 * i < left)
+                held[i] = op_load(at, 8 * i);
+    }
 }
 
 /* Past the row's end both sides are zero. `half` and `metric` are constants at each call. */
@@ -268,11 +281,13 @@ OP_FUNCTION void knn_measure_held(const struct op_fields *op, const struct knn_b
     int left = block->columns / (16 / size) - first;
     const char *at = (const char *)op->data + 16 * first;
     at += ((block->first_row + row) * op->d + block->first_column) * size;
+    bool passing = block->first_row > op->cached;
     union op_chunk held[KNN_DEPTH] = {};
-    knn_fetch(held, at, row < block->rows ? left : 0);
+    knn_fetch(held, at, row < block->rows ? left : 0, passing);
     /* The queries arrive while the first rows are on their way. */
     knn_stage(op, block, half);
 
+    op = knn_afresh(op);
     int metric = (int)op->metric;
     for (;;) {
         OP_NO_UNROLL
@@ -291,7 +306,7 @@ OP_FUNCTION void knn_measure_held(const struct op_fields *op, const struct knn_b
         KNN_HIDE("+r"(row), "+l"(at), "+r"(shift));
         if (__all_sync(~0U, row >= block->rows))
             return;
-        knn_fetch(held, at, row < block->rows ? left : 0);
+        knn_fetch(held, at, row < block->rows ? left : 0, passing);
     }
 }
 
