@@ -12,7 +12,7 @@ packages_of() {
         python3-pandas python3-prometheus-client python3-matplotlib python3-sklearn neovim git man-db ;;
     lint) echo clang-format clang-tidy shellcheck python3-venv ;;
     fuzz) echo clang libclang-rt-dev python3-msgpack ;;
-    model) echo spin ;;
+    model) echo spin gcc libc6-dev ;;
     deb) echo build-essential debhelper ;;
     guest) echo qemu-system-x86 mmdebstrap e2fsprogs ;;
     *) echo "unknown group of packages: $1" >&2 && exit 2 ;;

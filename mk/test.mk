@@ -9,7 +9,7 @@ TEST_MARKS ?= not slow
 # Make reads the libraries' flags as it starts, so whatever follows an installation is a make of its own.
 AGAIN = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: demo test test-slow test-asan test-ubsan test-tsan check unit test-programs fuzz fuzz-run
+.PHONY: demo test test-slow test-asan test-ubsan test-tsan check unit test-programs fuzz fuzz-run model
 
 demo:
 	@mk/packages.sh install build
@@ -71,3 +71,7 @@ fuzz-run-%: $(BUILD)/tests/fuzz/%
 		$(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) $(BUILD)/corpus/$* $(wildcard tests/fuzz/$*/) \
 		>$(BUILD)/$*.log 2>&1 || { tail -n 60 $(BUILD)/$*.log; exit 1; }
 	@echo "  FUZZ    $*: $$(tail -n 1 $(BUILD)/$*.log)"
+
+model:
+	@mk/packages.sh install model
+	@tests/model/check.sh $(BUILD)/model tests/model/*.pml

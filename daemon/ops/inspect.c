@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "daemon/ops/compile.h"
 #include "daemon/ops/helper.h"
@@ -127,7 +128,7 @@ static long total_before(const char *report, const char *unit)
         const char *number = found;
         while (number > report && number[-1] >= '0' && number[-1] <= '9')
             number--;
-        total += strtol(number, NULL, 10);
+        total += MIN(strtoul(number, NULL, 10), INT32_MAX);
     }
     return total;
 }

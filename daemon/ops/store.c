@@ -68,8 +68,10 @@ int store_remove(const char *name, struct error *error)
 static bool decode(struct stored_op *op, char *text, size_t size_bytes)
 {
     char expected[FIRST_LINE_BYTES], *rest = strchr(text, '\n');
-    if (!rest++ ||
-        strncmp(text, expected, first_line(expected, rest, (size_t)(text + size_bytes - rest))) != 0)
+    if (!rest)
+        return false;
+    rest++;
+    if (strncmp(text, expected, first_line(expected, rest, (size_t)(text + size_bytes - rest))) != 0)
         return false;
     for (char *value; (value = strsep(&rest, "\n")) && *value;) {
         const char *key = strsep(&value, " ");
