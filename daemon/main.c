@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "daemon/card/backend.h"
@@ -155,6 +156,8 @@ static int start(const sigset_t *signals, struct error *error)
     if (state_open(error) || engine_start(on_fault, error))
         return -1;
     restore();
+    while (waitpid(-1, NULL, WNOHANG) > 0) /* compilers that a fault cut short */
+        continue;
     return watch_signals(signals, error) || conn_listen(listener, error) ? -1 : 0;
 }
 

@@ -10,7 +10,6 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "daemon/log.h"
@@ -37,8 +36,6 @@ void recovery_init(char **argv)
         return;
     prctl(PR_SET_NAME, name);
     unsetenv(NAME_VARIABLE);
-    while (waitpid(-1, NULL, WNOHANG) > 0) /* compilers that the fault cut short */
-        continue;
 }
 
 /* Only as far as reports show it. */

@@ -78,8 +78,12 @@ def test_only_a_kept_buffer_is_saved(daemon, client):
 
 def test_every_form_comes_back_after_a_clean_stop(start_daemon):
     generator = np.random.default_rng(1)
-    arrays = {name: np.frombuffer(generator.bytes(48), dtype).reshape(2, -1) for name, dtype in DTYPES.items()}
-    arrays |= {f"n{size}": generator.integers(0, 256, size, "u1") for size in (PIECE, PIECE + 1, 3 * PIECE - 1)}
+    arrays = {
+        name: np.frombuffer(generator.bytes(48), dtype).reshape(2, -1) for name, dtype in DTYPES.items()
+    }
+    arrays |= {
+        f"n{size}": generator.integers(0, 256, size, "u1") for size in (PIECE, PIECE + 1, 3 * PIECE - 1)
+    }
     arrays |= {"x.npy": floats(1), "x": floats(2), "X": floats(3), "_" + "." * 63: np.ones((1,) * 8)}
     daemon = start_daemon()
     client = daemon.connect()
@@ -164,7 +168,13 @@ def test_a_partly_updated_buffer_is_saved_only_when_asked(start_daemon):
     client.call("buffer.write", name="rewritten", data=2 * rod)
     client.run("fill", y="refilled", value=7)
     client = restarted(daemon)
-    expected = {"cancelled": rod, "running": rod, "asked": asked, "rewritten": 2 * rod, "refilled": 0 * rod + 7}
+    expected = {
+        "cancelled": rod,
+        "running": rod,
+        "asked": asked,
+        "rewritten": 2 * rod,
+        "refilled": 0 * rod + 7,
+    }
     for name, array in expected.items():
         assert_same(client.get(name), array)
     assert "'running' is not saved" in daemon.log
@@ -204,7 +214,9 @@ def test_pipelined_saves_and_deletions_leave_the_files_of_a_sequential_model(dae
         name, action = generator.choice("abc"), generator.choice(["write", "save", "save", "delete"])
         if name not in buffers:
             buffers[name] = (generator.random() < 0.8, 0)
-            requests.append(("buffer.create", {"name": name, "dtype": "f32", "shape": [1], "keep": buffers[name][0]}))
+            requests.append(
+                ("buffer.create", {"name": name, "dtype": "f32", "shape": [1], "keep": buffers[name][0]})
+            )
         elif action == "write":
             buffers[name] = (buffers[name][0], value)
             requests.append(("buffer.write", {"name": name, "data": [value]}))

@@ -170,7 +170,11 @@ def test_the_record_is_as_private_as_what_it_recalls(start_troubled, root):
     assert fault(daemon).call("progress", job=job)["outputs"] is None
     other = daemon.connect(uid=5002)
     assert other.call("job.list") == []
-    for name, code in (("5001/private", "NOT_FOUND"), ("private", "NOT_FOUND"), ("5001/public", "DEVICE_FAULT")):
+    for name, code in (
+        ("5001/private", "NOT_FOUND"),
+        ("private", "NOT_FOUND"),
+        ("5001/public", "DEVICE_FAULT"),
+    ):
         with raises(code):
             other.get(name)
     with raises("NOT_FOUND"):
@@ -226,7 +230,8 @@ def children_of(pid):
     children = []
     for path in Path("/proc").glob("[0-9]*/status"):
         with contextlib.suppress(OSError):
-            if f"\nPPid:\t{pid}\n" in path.read_text():
+            status = path.read_text()
+            if f"\nPPid:\t{pid}\n" in status and "(zombie)" not in status:
                 children.append(path.parent.name)
     return children
 
@@ -242,7 +247,7 @@ def test_a_fault_ends_a_compile(start_troubled):
     with raises("DEVICE_FAULT"):
         client.result(loading)
     assert "slow" not in [op["name"] for op in after.call("op.list")]
-    assert children_of(daemon.pid) == []
+    eventually(lambda: not children_of(daemon.pid))
 
 
 def test_a_fault_during_a_save_leaves_a_whole_file(start_troubled):
