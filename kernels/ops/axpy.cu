@@ -3,10 +3,11 @@
 //: in x f32 [*n] each
 //: inout y f32 [*n] each
 //: steer a f32 = 1
-//: step apply over n by 8192
+//: step apply over n by 12288
 
-/* Chunks of each array that a thread loads before it stores any. */
-#define AXPY_DEPTH 4
+/* Chunks of each array that a thread loads before it stores any. More only lengthens the queues that small
+ * calls wait in. */
+#define AXPY_DEPTH 2
 
 OP_FUNCTION union op_chunk axpy_chunk(float a, union op_chunk x, union op_chunk y)
 {
