@@ -40,7 +40,7 @@ def run_threads(socket_path, first_seed, end):
 @pytest.mark.slow
 @pytest.mark.deadline(2 * SECONDS + 120)
 def test_soak(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(ended_mib=8)  # so that the record of ended jobs is full after the warm-up
     client = daemon.connect()
     client.put("table", TABLE)
 
