@@ -32,6 +32,13 @@ struct child {
 };
 
 static atomic_bool stopping;
+static char **environment;
+
+/* The first array is never freed, unlike those of setenv, which the loop calls after a fault. */
+__attribute__((constructor)) static void keep_environment(void)
+{
+    environment = environ;
+}
 
 void compile_stop_all(void)
 {
@@ -75,8 +82,8 @@ static int spawn(const struct compile_request *request, struct child *child)
         !posix_spawn_file_actions_adddup2(&actions, child->pipe_fds[1], STDERR_FILENO) &&
         !posix_spawn_file_actions_adddup2(&actions, child->image_fd, HELPER_IMAGE_FD) &&
         !posix_spawn_file_actions_addclosefrom_np(&actions, HELPER_IMAGE_FD + 1))
-        cause =
-            posix_spawn(&child->pid, "/proc/self/exe", &actions, &attributes, (char **)arguments, environ);
+        cause = posix_spawn(&child->pid, "/proc/self/exe", &actions, &attributes, (char **)arguments,
+                            environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     errno = cause;
