@@ -24,7 +24,7 @@ test:
 test-slow:
 	@$(MAKE) test TEST_MARKS=slow UNITS=
 
-SANITIZED = CUDA=no BACKENDS=cpu CFLAGS='-O1 -g'
+SANITIZED = CUDA=no BACKENDS=cpu CFLAGS='-O1 -g' GPUCOMM_DEADLINE_FACTOR=4
 test-asan test-ubsan:
 	@$(MAKE) test $(SANITIZED) BUILD=$(BUILD)/asan SANITIZE=address,undefined
 test-tsan:
