@@ -7,7 +7,7 @@
  *
  * A tile of the scan is `rows` rows against `batch` queries, and `lanes` threads share a row. Rows wider than
  * 3 KiB are scanned in slices, one to a repeat, with their running sums in `carry`. Every row is summed in
- * the same order, so equal rows get equal scores. */
+ * the same order, so equal rows get equal scores. Sums are f32, so squares must lie within its range. */
 //: summary the k rows of data nearest to each query, best first
 //: in data f32|f16 [n, d]
 //: in query f32 [q?, d]
@@ -272,7 +272,7 @@ OP_FUNCTION float knn_terms(const union op_chunk *held, const float *query, int 
     return sums[0] + sums[1];
 }
 
-/* The same for rows of whole chunks, which stay in registers for all the queries. */
+/* Fills the block's arrays, for rows of whole chunks, which stay in registers for all the queries. */
 OP_FUNCTION void knn_measure_held(const struct op_fields *op, const struct knn_block *block, bool half)
 {
     int shift = (int)op->shift, lanes = 1 << shift, size = half ? 2 : 4, row = op_thread() >> shift;
@@ -636,7 +636,7 @@ OP_STEP(pick)
         level.parents = parents;
         level.candidates = found * KNN_FAN;
         level.top = false;
-        level.chunks = 3;
+        level.chunks = 3; /* KNN_MAX_K parents have two chunks of children for each thread */
         op_sync();
     }
     OP_NO_UNROLL
