@@ -154,6 +154,7 @@ def begin_long_round(client, name):
     return job
 
 
+@pytest.mark.host
 def test_a_partly_updated_buffer_is_saved_only_when_asked(start_daemon):
     daemon = start_daemon(stop_grace_ms=10)
     client = daemon.connect()
@@ -363,6 +364,7 @@ def test_a_damaged_file_is_set_aside_and_never_served(start_daemon):
     assert list(restarted(daemon).get("long")) == [1]
 
 
+@pytest.mark.host
 def test_a_file_that_does_not_come_back_is_never_lost(start_daemon):
     daemon = start_daemon()
     too_many = daemon.connect().gauge("device_total_bytes") + 1

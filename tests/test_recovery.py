@@ -18,18 +18,17 @@ from support.work import await_more_rounds, floats, occupy
 
 HARMLESS, CRASH, HANG = 0, 1, 2
 TROUBLE = """
-//: summary does as x[0] says: 1 writes through a wild pointer, and 2 never returns
+//: summary does as x[0] says: 1 reads through a wild pointer, and 2 never returns
 //: in x f32 [1]
 //: out y f32 [1]
 //: param address u64 = 8
 //: step act over 1 by 1
 OP_STEP(act)
 {
-    if (op->x[0] == 1)
-        *(volatile int *)op->address = 1;
     while (*(const volatile float *)op->x == 2) {
     }
-    op->y[0] = 5;
+    /* A card may send the reply before a wild store faults, but it must wait for a load. */
+    op->y[0] = op->x[0] == 1 ? *(volatile float *)op->address : 5;
 }
 """
 
@@ -216,6 +215,7 @@ def test_no_connection_is_refused_and_a_deaf_client_holds_nothing_up(start_troub
     assert set(refusals) == {0}
 
 
+@pytest.mark.host
 def test_an_op_that_keeps_faulting_is_disabled_until_loaded_again(start_troubled):
     daemon = start_troubled(op_fault_limit=2)
     fault(daemon)
@@ -275,6 +275,7 @@ def test_faults_in_quick_succession_slow_the_restarts(start_troubled):
     assert time.monotonic() - began > 1
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("delay_s", [0, 0.002, 0.01])
 def test_sigterm_during_recovery_ends_the_daemon(start_troubled, delay_s):
     daemon = start_troubled()
@@ -284,6 +285,7 @@ def test_sigterm_during_recovery_ends_the_daemon(start_troubled, delay_s):
     assert not daemon.socket.exists()
 
 
+@pytest.mark.host
 def test_sigterm_while_buffers_are_read_ends_the_daemon(start_daemon):
     daemon = start_daemon()
     daemon.stop()
