@@ -160,6 +160,7 @@ WORKER_FUNCTION void express_lane_on(struct team *team, uint32_t index)
         team->express.requests[lane] = ports->request;
         team->express.calls[lane] = team->call.round;
         team->express.rest[lane] = 0;
+        team->express.lanes++;
         team->express.bulk[lane] = team->call.area != 0;
     }
 }
@@ -170,6 +171,7 @@ WORKER_FUNCTION void express_close_lane(struct team *team, uint32_t lane)
     team_sync();
     if (TEAM_LEADER) {
         team->express.requests[lane] = 0;
+        team->express.lanes--;
         team->closing = 0;
         express_heat(team, EXPRESS_RING, false, 0);
     }

@@ -54,12 +54,9 @@ void express_idle(const struct team *team, uint32_t ticket, uint32_t passes)
         sched_yield();
         return;
     }
-    bool has_lanes = false;
-    for (int lane = 0; lane < WORKER_LANES; lane++)
-        has_lanes |= team->express.requests[lane] != 0;
     long steps = passes - HOST_EXPRESS_YIELDS + 1;
     struct timespec nap = {0, NAP_STEP_NS * (steps < NAP_MAX_STEPS ? steps : NAP_MAX_STEPS)};
-    bell_wait(&express_bell, ticket, has_lanes ? &nap : NULL);
+    bell_wait(&express_bell, ticket, team->express.lanes ? &nap : NULL);
 }
 
 uint32_t bulk_ticket(void)

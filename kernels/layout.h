@@ -136,6 +136,7 @@ struct ALIGNED(16) express_memory {
     uint64_t calls[WORKER_LANES];
     uint16_t rest[WORKER_LANES]; /* passes for which it is not polled */
     uint8_t bulk[WORKER_LANES];
+    uint32_t lanes;
 };
 
 /* Device memory, all zero at first. */

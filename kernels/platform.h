@@ -80,10 +80,11 @@ WORKER_FUNCTION void team_lower(int32_t *at, int32_t value)
 #define bulk_wake(tiles) ((void)0)
 #define loop_wake() ((void)0)
 
-WORKER_FUNCTION void express_idle(const struct team *, uint32_t, uint32_t passes)
+WORKER_FUNCTION void express_idle(const struct team *team, uint32_t, uint32_t passes)
 {
+    /* Polls compete with copies for the bus, so more idle lanes are each polled less often. */
     if (passes >= EXPRESS_HOT_PASSES)
-        __nanosleep(1500);
+        __nanosleep(1000 + 1000 * team->express.lanes);
 }
 
 WORKER_FUNCTION void bulk_idle(uint32_t, uint32_t passes)

@@ -27,7 +27,7 @@ struct op_tile {
     void *shared;         /* OP_TEAM_BYTES, aligned to 16 */
     unsigned step;        /* in the order of the signature, from 0 */
     unsigned verdict;     /* raised by the op, atomically; whoever first raises it to FAIL writes `message` */
-    char message[OP_MESSAGE_BYTES]; /* NUL-terminated */
+    char message[OP_MESSAGE_BYTES] __attribute__((aligned(16))); /* NUL-terminated */
 };
 
 /* Stands before an op's entry and before the worker's call of it, which must agree. By default a callee saves

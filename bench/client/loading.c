@@ -80,13 +80,13 @@ void run_loading(const struct command *command)
 /* From sending a job that faults to a right answer on a new connection. */
 void run_recovery(const struct command *command)
 {
-    static const char source[] = "//: summary stores where there is no memory\n"
+    static const char source[] = "//: summary loads from where there is no memory\n"
                                  "//: out y f32 [1]\n"
                                  "//: param address u64 = 64\n"
                                  "//: step apply over 1 by 1\n"
                                  "OP_STEP(apply)\n"
                                  "{\n"
-                                 "    *(volatile float *)op->address = 1;\n"
+                                 "    op->y[0] = *(volatile float *)op->address;\n"
                                  "}\n";
     double times_us[FAULTS];
     for (int fault = 0; fault < FAULTS; fault++) {

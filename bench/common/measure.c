@@ -11,6 +11,7 @@
 
 #define WATCH_MIN_SAMPLES 3
 #define WATCH_MAX_SAMPLES 200000
+#define WATCH_DITHER_US 3.0
 
 static struct {
     double warm_us, end_us, started_us;
@@ -83,6 +84,13 @@ bool watch_more(void)
 
 void watch_start(void)
 {
+    /* Calls made in step with the card's polling would all meet it at one phase, lucky or not. */
+    static double pause_us;
+    pause_us += 0.618034 * WATCH_DITHER_US;
+    pause_us -= pause_us >= WATCH_DITHER_US ? WATCH_DITHER_US : 0;
+    double until_us = measure_now_us() + pause_us;
+    while (measure_now_us() < until_us)
+        continue;
     watch.started_us = measure_now_us();
 }
 

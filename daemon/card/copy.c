@@ -9,9 +9,9 @@
 #include "daemon/card/backend.h"
 #include "daemon/card/residence.h"
 
-/* A staged piece holds the loop for some 25 us. A pinned one holds the bus for 150, which hides the call. */
+/* A staged piece holds the loop for some 25 us. A pinned one holds the bus for 700, which hides the call. */
 #define STAGED_PIECE_BYTES (256u << 10)
-#define PINNED_PIECE_BYTES (8u << 20)
+#define PINNED_PIECE_BYTES (32u << 20)
 #define SMALL_COPY_BYTES (64u << 10)
 #define PIECES_IN_A_PASS 2
 

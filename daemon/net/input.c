@@ -138,17 +138,21 @@ static void serve(struct conn *conn, const char *bytes, size_t length)
 {
     size_t served = 0, count = 0;
     while (served < length && !conn_is_overloaded(conn)) {
-        enum frame_result result = frame_scan(&conn->frame, bytes + served, length - served);
-        if (result == FRAME_PARTIAL)
-            break;
-        if (result != FRAME_COMPLETE) {
-            refuse(conn, request_peek_msgid(bytes + served, length - served),
-                   result == FRAME_MALFORMED ? ERROR_BAD_REQUEST : ERROR_LIMIT, frame_problem(result));
-            return;
+        size_t size_bytes =
+            conn->frame.values ? 0 : request_serve_again(conn, bytes + served, length - served);
+        if (!size_bytes) {
+            enum frame_result result = frame_scan(&conn->frame, bytes + served, length - served);
+            if (result == FRAME_PARTIAL)
+                break;
+            if (result != FRAME_COMPLETE) {
+                refuse(conn, request_peek_msgid(bytes + served, length - served),
+                       result == FRAME_MALFORMED ? ERROR_BAD_REQUEST : ERROR_LIMIT, frame_problem(result));
+                return;
+            }
+            size_bytes = conn->frame.size_bytes;
+            conn->frame = (struct frame){0};
+            request_serve(conn, bytes + served, size_bytes);
         }
-        size_t size_bytes = conn->frame.size_bytes;
-        conn->frame = (struct frame){0};
-        request_serve(conn, bytes + served, size_bytes);
         served += size_bytes;
         if (++count % INTERLUDE_REQUESTS == 0 && conn->pending >= INTERLUDE_REQUESTS)
             take_interlude(conn);

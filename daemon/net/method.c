@@ -15,7 +15,7 @@ static int serve_ping(struct request *request, const struct params *params, stru
     return 0;
 }
 
-/* The busiest come first. */
+/* The busiest come first, and request_serve_again counts on `run` being the very first. */
 struct method methods[] = {
     METHOD("run", KEY(OP), JOB_KEYS, serve_run),
     METHOD("submit", KEY(OP), JOB_KEYS, serve_submit),

@@ -21,6 +21,11 @@ extern struct method methods[];
 
 struct method *method_find(struct text name);
 
+/* If `body` starts with the connection's last `run` again, with at most other data in its arrays: serves it,
+ * sets
+ * `*status` as serve_run would return it, and returns its length. Otherwise returns 0. */
+size_t serve_run_again(struct request *request, struct text body, int *status, struct error *error);
+
 method_function serve_status;
 method_function serve_submit, serve_run, serve_progress, serve_wait, serve_flag_set, serve_cancel,
     serve_job_list;

@@ -11,10 +11,11 @@
 #define PARAMS_KEYS(X)                                                                                       \
     X(OP, op)                                                                                                \
     X(ARGS, args)                                                                                            \
-    X(JOB, job) X(NAME, name) X(DTYPE, dtype) X(SHAPE, shape) X(DATA, data) X(EPOCH, epoch)                  \
-        X(ROUNDS, rounds) X(GATED, gated) X(PRIORITY, priority) X(TIMEOUT_MS, timeout_ms) X(ROUND, round)    \
-            X(FLAGS, flags) X(DATA_READY, data_ready) X(PAUSE, pause) X(STOP, stop) X(KEEP, keep)            \
-                X(TEMP, temp) X(SHARED, shared) X(OFFSET, offset) X(COUNT, count) X(LIVE, live) X(SHM, shm)  \
+    X(JOB, job)                                                                                              \
+    X(NAME, name) X(DTYPE, dtype) X(SHAPE, shape) X(DATA, data) X(EPOCH, epoch) X(ROUNDS, rounds)            \
+        X(GATED, gated) X(PRIORITY, priority) X(TIMEOUT_MS, timeout_ms) X(ROUND, round) X(FLAGS, flags)      \
+            X(DATA_READY, data_ready) X(PAUSE, pause) X(STOP, stop) X(KEEP, keep) X(TEMP, temp)              \
+                X(SHARED, shared) X(OFFSET, offset) X(COUNT, count) X(LIVE, live) X(SHM, shm)                \
                     X(SHM_OFFSET, shm_offset) X(BYTES, bytes) X(INPUTS, inputs) X(HANDOFF, handoff)          \
                         X(SOURCE, source) X(PUBLIC, public) X(FILE, file)
 #define PARAMS_KEY_ENUM(upper, lower) KEY_##upper,
@@ -24,15 +25,16 @@ enum key { PARAMS_KEYS(PARAMS_KEY_ENUM) KEYS };
 /* A member of a set of keys. */
 #define KEY(upper) (UINT64_C(1) << KEY_##upper)
 
-/* NULL for a key that is absent or nil. */
-struct params {
-    const msgpack_object *values[KEYS];
-};
-
 /* A str or a bin: any bytes, with no NUL behind them. */
 struct text {
     const char *bytes;
     size_t length;
+};
+
+/* NULL for a key that is absent or nil. */
+struct params {
+    const msgpack_object *values[KEYS];
+    struct text body; /* of a request's own: its bytes behind the msgid, or none */
 };
 
 /* The arguments of "%.*s" that show a client's text in an error. */

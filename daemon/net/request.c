@@ -28,19 +28,45 @@ void request_refuse_all(enum error_code code, const char *text)
     refusal_text = text;
 }
 
-uint32_t request_peek_msgid(const char *bytes, size_t length)
+/* Reads the start of a request as clients usually write it. Returns how many bytes that is, or 0. */
+static size_t read_head(const char *bytes, size_t length, uint32_t *msgid)
 {
     const uint8_t *at = (const uint8_t *)bytes;
-    if (length < 3 || at[0] != 0x94 || at[1] != WIRE_REQUEST)
-        return WIRE_UNKNOWN_MSGID;
-    if (at[2] < 0x80)
-        return at[2];
-    if (at[2] < 0xcc || at[2] > 0xce || length < 3 + ((size_t)1 << (at[2] - 0xcc)))
-        return WIRE_UNKNOWN_MSGID;
-    uint32_t msgid = 0;
-    for (int i = 0; i < 1 << (at[2] - 0xcc); i++)
-        msgid = msgid << 8 | at[3 + i];
+    if (length < 3 || at[0] != 0x94 || at[1] != WIRE_REQUEST ||
+        (at[2] >= 0x80 && (at[2] < 0xcc || at[2] > 0xce)))
+        return 0;
+    size_t head_bytes = at[2] < 0x80 ? 3 : 3 + ((size_t)1 << (at[2] - 0xcc));
+    if (length < head_bytes)
+        return 0;
+    *msgid = at[2] < 0x80 ? at[2] : 0;
+    for (size_t i = 3; i < head_bytes; i++)
+        *msgid = *msgid << 8 | at[i];
+    return head_bytes;
+}
+
+uint32_t request_peek_msgid(const char *bytes, size_t length)
+{
+    uint32_t msgid = WIRE_UNKNOWN_MSGID;
+    read_head(bytes, length, &msgid);
     return msgid;
+}
+
+size_t request_serve_again(struct conn *conn, const char *bytes, size_t length)
+{
+    struct request request = {.conn = conn, .method = &methods[0], .arrived_ns = loop_now_ns};
+    struct error error;
+    int status = 0;
+    size_t head_bytes = refusal_code ? 0 : read_head(bytes, length, &request.msgid);
+    size_t body_bytes =
+        head_bytes ? serve_run_again(&request, (struct text){bytes + head_bytes, length - head_bytes},
+                                     &status, &error)
+                   : 0;
+    if (!body_bytes)
+        return 0;
+    stats.counters.requests++;
+    if (status != 0)
+        request_fail(&request, &error);
+    return head_bytes + body_bytes;
 }
 
 int request_check_room(const struct request *request, uint64_t reply_bytes, struct error *error)
@@ -131,7 +157,8 @@ void request_fail_all(const struct error *error)
         request_fail(LIST_FIRST(&kept_requests), error);
 }
 
-static int dispatch(struct request *request, const msgpack_object *message, struct error *error)
+static int dispatch(struct request *request, struct text bytes, const msgpack_object *message,
+                    struct error *error)
 {
     const msgpack_object *parts = message->via.array.ptr;
     uint32_t count = message->type == MSGPACK_OBJECT_ARRAY ? message->via.array.size : 0;
@@ -172,6 +199,9 @@ static int dispatch(struct request *request, const msgpack_object *message, stru
                          "the daemon has restarted since epoch %" PRIu64
                          "; check your buffers and jobs, then use the epoch that status gives",
                          epoch);
+    size_t head_bytes = read_head(bytes.bytes, bytes.length, &request->msgid);
+    if (head_bytes)
+        params.body = (struct text){bytes.bytes + head_bytes, bytes.length - head_bytes};
     return request->method->serve(request, &params, error);
 }
 
@@ -188,7 +218,7 @@ void request_serve(struct conn *conn, const char *bytes, size_t length)
         request.msgid = request_peek_msgid(bytes, length);
         error_set(&error, ERROR_NO_MEMORY, "the daemon has no memory for this message");
         request_fail(&request, &error);
-    } else if (dispatch(&request, &message, &error) != 0) {
+    } else if (dispatch(&request, (struct text){bytes, length}, &message, &error) != 0) {
         request_fail(&request, &error);
     }
     if (zone)

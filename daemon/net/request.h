@@ -21,6 +21,8 @@ struct request {
 
 /* Serves one whole message. */
 void request_serve(struct conn *conn, const char *bytes, size_t length);
+/* Serves the message that starts at `bytes` if it only repeats a `run`, and returns its length; else 0. */
+size_t request_serve_again(struct conn *conn, const char *bytes, size_t length);
 /* From as much of a message as there is; WIRE_UNKNOWN_MSGID if that is too little. */
 uint32_t request_peek_msgid(const char *bytes, size_t length);
 

@@ -12,6 +12,7 @@
 #define LIST_VALUES_EACH 32
 
 static void *names;
+static uint64_t names_taken;
 static TAILQ_HEAD(, buffer) buffers = TAILQ_HEAD_INITIALIZER(buffers);
 
 static int compare(const void *first, const void *second)
@@ -116,10 +117,16 @@ int buffer_give_name(struct buffer *buffer, struct error *error)
     return 0;
 }
 
+uint64_t buffer_names_taken(void)
+{
+    return names_taken;
+}
+
 void buffer_take_name(struct buffer *buffer)
 {
     if (!buffer->named)
         return;
+    names_taken++;
     tdelete(buffer, &names, compare);
     TAILQ_REMOVE(&buffers, buffer, link);
     buffer->named = false;

@@ -58,6 +58,9 @@ const char *buffer_full_name(const struct buffer *buffer, const struct user *use
 /* Fails with EXISTS or NO_MEMORY. */
 int buffer_give_name(struct buffer *buffer, struct error *error);
 void buffer_take_name(struct buffer *buffer);
+/* How often that has happened. While this stays the same, a name that was found still means the same buffer.
+ */
+uint64_t buffer_names_taken(void);
 void buffer_release(struct buffer *buffer);
 /* The named buffers, oldest first. The others follow by `link`. */
 struct buffer *buffer_first(void);

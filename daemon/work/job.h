@@ -3,7 +3,7 @@
  *   job_submit.c    admits it                  job_flags.c   steers it
  *   job.c           drives it to its one end   job_wait.c    answers those who wait for it
  *   job_table.c     finds and keeps it         job_report.c  describes it
- *   lane.c          drives it if it is a lane */
+ *   lane.c          drives it if it is a lane  job_repeat.c  admits a `run` like the last */
 #ifndef DAEMON_WORK_JOB_H
 #define DAEMON_WORK_JOB_H
 
@@ -89,10 +89,23 @@ struct job {
     size_t size_bytes;
 };
 
-/* job_submit.c. Checks the limits and the rules of order, and makes a job that has not been admitted: it can
+/* What a request says of a job beside its op and arguments. */
+struct job_options {
+    uint64_t rounds, timeout_ms;
+    int priority;
+    bool gated, is_lane;
+};
+
+/* job_submit.c */
+int job_read_options(struct job_options *options, const struct params *params, bool is_lane,
+                     struct error *error);
+/* Makes and admits the job of a `run`. */
+int job_run(const struct plan *plan, const struct job_options *options, struct request *request,
+            struct error *error);
+/* Checks the limits and the rules of order, and makes a job that has not been admitted: it can
  * still be discarded, with nothing changed. */
-struct job *job_make(const struct plan *plan, const struct request *request, const struct params *params,
-                     bool is_lane, struct error *error);
+struct job *job_make(const struct plan *plan, const struct job_options *options,
+                     const struct request *request, struct error *error);
 void job_admit(struct job *job);
 void job_discard(struct job *job);
 

@@ -1,4 +1,4 @@
-/* Serves submit and run: makes a job from a plan, and admits it. Loop thread. */
+/* Serves submit: makes a job from a plan, and admits it. Loop thread. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -147,18 +147,29 @@ static int check_admission(const struct request *request, const struct use *uses
     return state_check_job_id(error);
 }
 
-struct job *job_make(const struct plan *plan, const struct request *request, const struct params *params,
-                     bool is_lane, struct error *error)
+int job_read_options(struct job_options *options, const struct params *params, bool is_lane,
+                     struct error *error)
+{
+    *options = (struct job_options){.priority = PRIORITY_NORMAL, .gated = is_lane, .is_lane = is_lane};
+    if (read_rounds(params, &options->rounds, error) ||
+        param_bool(params, KEY_GATED, &options->gated, error) ||
+        param_word(params, KEY_PRIORITY, priorities, &options->priority, error) ||
+        param_uint(params, KEY_TIMEOUT_MS, 0, JOB_MAX_NUMBER, &options->timeout_ms, error))
+        return -1;
+    if (is_lane)
+        options->rounds = JOB_ENDLESS;
+    return 0;
+}
+
+struct job *job_make(const struct plan *plan, const struct job_options *options,
+                     const struct request *request, struct error *error)
 {
     struct use uses[SIGNATURE_MAX_FIELDS];
     int8_t field_uses[SIGNATURE_MAX_FIELDS] = {0};
-    uint64_t rounds, timeout_ms = 0;
-    bool gated = is_lane;
-    int priority = PRIORITY_NORMAL, use_count = gather_uses(plan, uses, field_uses);
-    if (read_rounds(params, &rounds, error) || param_bool(params, KEY_GATED, &gated, error) ||
-        param_word(params, KEY_PRIORITY, priorities, &priority, error) ||
-        param_uint(params, KEY_TIMEOUT_MS, 0, JOB_MAX_NUMBER, &timeout_ms, error) ||
-        check_admission(request, uses, use_count, error))
+    uint64_t timeout_ms = options->timeout_ms;
+    bool is_lane = options->is_lane;
+    int use_count = gather_uses(plan, uses, field_uses);
+    if (check_admission(request, uses, use_count, error))
         return NULL;
     struct job *job = allocate(plan, use_count, is_lane);
     if (!job) {
@@ -167,17 +178,17 @@ struct job *job_make(const struct plan *plan, const struct request *request, con
     }
     job->task.user = job->run.user = request->conn->user;
     job->pid = request->conn->pid;
-    job->rounds = is_lane ? JOB_ENDLESS : rounds;
-    job->gated = gated;
+    job->rounds = options->rounds;
+    job->gated = options->gated;
     job->arrived_ns = request->arrived_ns;
     memcpy(job->task.uses, uses, (size_t)use_count * sizeof uses[0]);
     memcpy(job->field_uses, field_uses, sizeof field_uses);
     describe_outputs(job, plan);
     plan_write_call(plan, job->run.call);
-    job->run.call->priority = (uint8_t)priority;
+    job->run.call->priority = (uint8_t)options->priority;
     job->run.call->owner = job->task.user->uid;
 
-    bool express = plan->is_small && (is_lane || (rounds == 1 && !gated));
+    bool express = plan->is_small && (is_lane || (job->rounds == 1 && !job->gated));
     if (timeout_ms)
         job->timeout = alarm_start(timeout_ms, on_timeout, job);
     if ((timeout_ms && !job->timeout && out_of_memory(error)) || (!express && make_area(job, plan, error)) ||
@@ -211,9 +222,11 @@ void job_admit(struct job *job)
 int serve_submit(struct request *request, const struct params *params, struct error *error)
 {
     struct plan plan;
-    struct job *job = plan_make(&plan, request->conn, params, false, error)
-                          ? NULL
-                          : job_make(&plan, request, params, false, error);
+    struct job_options options;
+    if (plan_make(&plan, request->conn, params, false, error) ||
+        job_read_options(&options, params, false, error))
+        return -1;
+    struct job *job = job_make(&plan, &options, request, error);
     if (!job)
         return -1;
     job_admit(job);
@@ -229,23 +242,15 @@ static void cut_run(struct tie *tie)
                   "the client that ran it is gone");
 }
 
-int serve_run(struct request *request, const struct params *params, struct error *error)
+int job_run(const struct plan *plan, const struct job_options *options, struct request *request,
+            struct error *error)
 {
-    struct plan plan;
-    uint64_t rounds;
-    bool gated = false;
-    if (read_rounds(params, &rounds, error) || param_bool(params, KEY_GATED, &gated, error))
+    if (request_check_room(request, plan->output_bytes, error))
         return -1;
-    if (gated || rounds == JOB_ENDLESS)
-        return error_set(error, ERROR_BAD_ARGUMENT, "run cannot wait for %s; use submit",
-                         gated ? "a gated job" : "an endless job (rounds -1)");
-    if (plan_make(&plan, request->conn, params, false, error) ||
-        request_check_room(request, plan.output_bytes, error))
-        return -1;
-    struct job *job = job_make(&plan, request, params, false, error);
+    struct job *job = job_make(plan, options, request, error);
     if (!job)
         return -1;
-    request_keep(&job->runner, request, plan.input_bytes + plan.output_bytes);
+    request_keep(&job->runner, request, plan->input_bytes + plan->output_bytes);
     if (!request->silent)
         tie_make(&request->conn->listeners, &job->tie, cut_run);
     job_admit(job);

@@ -120,13 +120,15 @@ int serve_lane_open(struct request *request, const struct params *params, struct
 {
     struct user *user = request->conn->user;
     struct plan plan;
+    struct job_options options;
     int tagged = card.tagged;
     if (param_word(params, KEY_HANDOFF, handoffs, &tagged, error) ||
-        plan_make(&plan, request->conn, params, true, error))
+        plan_make(&plan, request->conn, params, true, error) ||
+        job_read_options(&options, params, true, error))
         return -1;
     if (user->lanes >= (uint64_t)config.user_lanes || stats.gauges.lanes == WORKER_LANES)
         return refuse(user, error);
-    struct job *job = job_make(&plan, request, params, true, error);
+    struct job *job = job_make(&plan, &options, request, error);
     if (!job)
         return -1;
     struct lane *lane = calloc(1, sizeof *lane);
