@@ -8,6 +8,7 @@
 #include "daemon/net/method.h"
 #include "daemon/state/state.h"
 #include "daemon/work/buffer.h"
+#include "daemon/work/job.h"
 
 struct figure {
     const char *name;
@@ -40,6 +41,7 @@ static void pack_limits(msgpack_packer *packer)
         {"lane_payload_bytes", LANE_MAX_PAYLOAD_BYTES},
         {"user_device_bytes", user_device_limit()},
         {"user_pinned_bytes", MIB(config.user_pinned_mib)},
+        {"user_inline_bytes", JOB_MAX_INLINE_BYTES_FOR_USER},
         {"user_buffers", BUFFER_MAX_FOR_USER},
         {"user_regions", REGION_MAX_FOR_USER},
         {"user_jobs", (uint64_t)config.user_jobs},

@@ -23,6 +23,7 @@ struct user {
     uint64_t connections, buffers, regions, jobs, lanes;
     uint64_t unread_bytes; /* replies not yet taken, and the data of requests under way */
     uint64_t receiving_bytes;
+    uint64_t inline_bytes;        /* of host memory, for the large inline arrays of unfinished jobs */
     TAILQ_HEAD(, conn) receivers; /* with a long message on its way in, oldest first */
     TAILQ_HEAD(, job) ended;
     uint64_t ended_jobs, ended_bytes;

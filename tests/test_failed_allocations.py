@@ -1,6 +1,6 @@
 """Fails each allocation of a piece of work in turn.
 
-The client gets right results, NO_MEMORY or a hang-up. Every accepted job ends once, and nothing is left behind.
+The client gets right results, NO_MEMORY or a hang-up. Every accepted job ends once, and nothing leaks.
 """
 
 import itertools

@@ -8,7 +8,7 @@ import pytest
 
 from support.lane import Lane
 from support.rpc import UNKNOWN_MSGID, eventually, raises
-from support.work import floats
+from support.work import floats, occupy
 
 pytestmark = pytest.mark.host
 
@@ -45,6 +45,18 @@ def test_pinned_memory(start_daemon):
         client.open_region(6 * MIB)
     client.call("shm.close", shm=region.id)
     eventually(lambda: succeeds(client, "shm.open", bytes=6 * MIB))
+
+
+def test_inline_arrays_of_unfinished_jobs(client):
+    client.create("x", "f32", 8 * MIB)
+    occupy(client, "x")
+    jobs = [
+        client.submit("scale", {"x": "x"}) for _ in range(client.limit("user_inline_bytes") // (64 * MIB))
+    ]
+    with refused(client, "refused_inline_bytes"):
+        client.submit("scale", {"x": np.zeros(10_000, "f4")})
+    client.call("cancel", job=jobs[0])
+    assert client.run("scale", x=np.ones(10_000, "f4"))["y"].all()
 
 
 def test_jobs(start_daemon):

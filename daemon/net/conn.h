@@ -108,7 +108,8 @@ void blob_release(struct blob *blob);
 
 /* output.c. If a reply cannot be stored the connection is closed, so that no client waits for ever. */
 struct chunk *chunk_make(size_t capacity);
-int output_append(void *conn, const char *bytes, size_t length);
+/* A packer's writer, whose context is the connection. */
+int output_append(void *context, const char *bytes, size_t length);
 /* Takes the chunk. */
 void output_attach(struct conn *conn, struct chunk *chunk);
 /* Sends a copy of `fd` with the next byte appended. */

@@ -8,16 +8,15 @@
 #include "proto/dtype.h"
 #include "proto/error.h"
 
-#define PARAMS_KEYS(X)                                                                                       \
-    X(OP, op)                                                                                                \
-    X(ARGS, args)                                                                                            \
-    X(JOB, job)                                                                                              \
-    X(NAME, name) X(DTYPE, dtype) X(SHAPE, shape) X(DATA, data) X(EPOCH, epoch) X(ROUNDS, rounds)            \
-        X(GATED, gated) X(PRIORITY, priority) X(TIMEOUT_MS, timeout_ms) X(ROUND, round) X(FLAGS, flags)      \
-            X(DATA_READY, data_ready) X(PAUSE, pause) X(STOP, stop) X(KEEP, keep) X(TEMP, temp)              \
-                X(SHARED, shared) X(OFFSET, offset) X(COUNT, count) X(LIVE, live) X(SHM, shm)                \
-                    X(SHM_OFFSET, shm_offset) X(BYTES, bytes) X(INPUTS, inputs) X(HANDOFF, handoff)          \
-                        X(SOURCE, source) X(PUBLIC, public) X(FILE, file)
+/* clang-format off */
+#define PARAMS_KEYS(X) \
+    X(OP, op) X(ARGS, args) X(JOB, job) X(NAME, name) X(DTYPE, dtype) X(SHAPE, shape) X(DATA, data) \
+    X(EPOCH, epoch) X(ROUNDS, rounds) X(GATED, gated) X(PRIORITY, priority) X(TIMEOUT_MS, timeout_ms) \
+    X(ROUND, round) X(FLAGS, flags) X(DATA_READY, data_ready) X(PAUSE, pause) X(STOP, stop) \
+    X(KEEP, keep) X(TEMP, temp) X(SHARED, shared) X(OFFSET, offset) X(COUNT, count) X(LIVE, live) \
+    X(SHM, shm) X(SHM_OFFSET, shm_offset) X(BYTES, bytes) X(INPUTS, inputs) X(HANDOFF, handoff) \
+    X(SOURCE, source) X(PUBLIC, public) X(FILE, file)
+/* clang-format on */
 #define PARAMS_KEY_ENUM(upper, lower) KEY_##upper,
 
 enum key { PARAMS_KEYS(PARAMS_KEY_ENUM) KEYS };

@@ -56,6 +56,7 @@ void job_release_area(struct job *job)
         return;
     job->area = NULL;
     user_refund_device(area->user, area->size_bytes);
+    area->user->inline_bytes -= area->inline_bytes;
     free(area->inputs);
     free(area->arriving);
     if (heap_release(&area->block, on_area_released))

@@ -16,6 +16,7 @@
 #define JOB_ENDLESS UINT64_MAX
 /* Job ids, rounds and times stay exact in a client that has only doubles. */
 #define JOB_MAX_NUMBER ((UINT64_C(1) << 53) - 1)
+#define JOB_MAX_INLINE_BYTES_FOR_USER MIB(2048)
 
 /* How a job ends. */
 enum job_fate { JOB_UNDECIDED, JOB_DONE, JOB_CANCELLED, JOB_FAILED };
@@ -36,6 +37,7 @@ struct job_area {
     /* Arrays too large to travel with the call. */
     char *inputs, *arriving;
     uint64_t input_bytes, output_bytes;
+    uint64_t inline_bytes; /* charged to the user for them */
 };
 
 /* One allocation, with its uses, its outputs' forms, its call and its small arrays behind it. */

@@ -58,6 +58,22 @@ static int out_of_memory(struct error *error)
     return error_set(error, ERROR_NO_MEMORY, "the daemon has no memory for this job");
 }
 
+/* Outputs count twice, since one round's are kept while the next one's arrive. */
+static int charge_inline(struct job_area *area, struct error *error)
+{
+    uint64_t size_bytes = area->input_bytes + 2 * area->output_bytes;
+    if (area->user->inline_bytes + size_bytes > JOB_MAX_INLINE_BYTES_FOR_USER) {
+        stats.counters.refused_inline_bytes++;
+        return error_set(error, ERROR_LIMIT,
+                         "your unfinished jobs hold %" PRIu64
+                         " bytes of inline arrays and outputs; wait for some, or use buffers",
+                         area->user->inline_bytes);
+    }
+    area->inline_bytes = size_bytes;
+    area->user->inline_bytes += size_bytes;
+    return 0;
+}
+
 /* Arrays that cannot travel with the call and its report are copied instead. A lane's travel through its
  * ports. */
 static int make_area(struct job *job, const struct plan *plan, struct error *error)
@@ -80,11 +96,12 @@ static int make_area(struct job *job, const struct plan *plan, struct error *err
     if (!job->is_lane && plan->input_bytes > CALL_SMALL_BYTES) {
         area->input_bytes = plan->input_bytes;
         call->input_bytes = 0;
-        area->inputs = malloc(plan->input_bytes);
-        if (!area->inputs)
-            return out_of_memory(error);
     }
-    return 0;
+    if (charge_inline(area, error))
+        return -1;
+    if (area->input_bytes)
+        area->inputs = malloc(area->input_bytes);
+    return area->input_bytes && !area->inputs ? out_of_memory(error) : 0;
 }
 
 static struct job *allocate(const struct plan *plan, int use_count, bool is_lane)

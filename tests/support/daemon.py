@@ -117,8 +117,7 @@ class Daemon:
             for msgid in client.send_together(("cancel", {"job": job}) for job in reversed(jobs)):
                 client.reply(msgid)
             for buffer in client.call("buffer.list"):
-                if client.reply(client.send("buffer.delete", name=buffer["name"]))[0]:
-                    client.reply(client.send("buffer.delete", name=f"{buffer['owner']}/{buffer['name']}"))
+                client.reply(client.send("buffer.delete", name=buffer["name"]))  # a temp one may be gone
             for op in client.call("op.list"):
                 if not op["builtin"]:
                     client.call("op.unload", name=op["name"])
