@@ -77,7 +77,7 @@ DEB = $(BUILD)/deb/gpucommd_$(VERSION)_$(shell dpkg --print-architecture).deb
 deb:
 	@mk/packages.sh install build deb
 	@rm -rf $(BUILD)/deb && mkdir -p $(BUILD)/deb/source
-	@cp -a Makefile LICENSE $(wildcard README.md docs examples) client daemon debian etc kernels mk proto systemd \
+	@cp -a Makefile LICENSE $(wildcard README.md docs examples) client daemon debian etc kernels mk proto systemd tests \
 		tools $(BUILD)/deb/source
 	cd $(BUILD)/deb/source && MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign
 	@ls $(DEB)

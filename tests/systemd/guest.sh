@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs as root inside the guest that run.sh boots: installs the package and drives the service as its users would.
 set -eu
+export TERM=dumb
 trap '[ $? = 0 ] || { echo "FAILED: $step"; journalctl --no-pager -n 60 -u "gpucommd*" -u "user@*"; }' EXIT
 
 step() { step=$1 && echo "- $step"; }
