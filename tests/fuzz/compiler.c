@@ -23,7 +23,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *text = (const char *)data;
     size_t output_bytes = strnlen(text, size), skipped = output_bytes + (output_bytes < size);
-    struct compile_request request = {.file = "a.cu", .source = text + skipped, .source_bytes = size - skipped};
+    struct compile_request request = {
+        .file = "a.cu", .source = text + skipped, .source_bytes = size - skipped};
     for (int status = HELPER_REJECTED; status <= HELPER_CRASHED; status++) {
         char *messages = strndup(text, size);
         struct error error;

@@ -53,9 +53,19 @@ static int refuse_to_load(struct request *request, const struct params *params, 
 static void start_engine(void)
 {
     const char *folder = folder_make();
-    const char *flags[] = {"fuzz", "--config=/dev/null", "--backend=cpu", "--cpu-threads=1", "--log-level=error",
-        "--user-device-mib=4", "--user-pinned-mib=4", "--user-jobs=8", "--user-lanes=2", "--ended-jobs=4",
-        "--tile-timeout-ms=never", "--state-dir", folder};
+    const char *flags[] = {"fuzz",
+                           "--config=/dev/null",
+                           "--backend=cpu",
+                           "--cpu-threads=1",
+                           "--log-level=error",
+                           "--user-device-mib=4",
+                           "--user-pinned-mib=4",
+                           "--user-jobs=8",
+                           "--user-lanes=2",
+                           "--ended-jobs=4",
+                           "--tile-timeout-ms=never",
+                           "--state-dir",
+                           folder};
     struct error error;
     int status = config_init(sizeof flags / sizeof flags[0], (char **)flags);
     assert(status == -1);

@@ -15,10 +15,18 @@ def create(name, dtype="f32", shape=(4,), **flags):
 
 
 CONVERSATIONS = {
-    "plain": [("ping", None), ("status", {}), ("job.list", {"epoch": 1}), ("op.list", {}), ("buffer.list", {})],
+    "plain": [
+        ("ping", None),
+        ("status", {}),
+        ("job.list", {"epoch": 1}),
+        ("op.list", {}),
+        ("buffer.list", {}),
+    ],
     "unload": [("op.unload", {"name": "scale"}), ("op.load", {"name": "a", "source": "", "public": True})],
     "scale": [("run", {"op": "scale", "args": {"x": ARRAY, "a": 2.5}, "priority": "high", "timeout_ms": 1})],
-    "lists": [("run", {"op": "axpy", "args": {"x": [[1, 2], [3, 4]], "y": [[0.5, -1], [True, 2]]}, "rounds": 3})],
+    "lists": [
+        ("run", {"op": "axpy", "args": {"x": [[1, 2], [3, 4]], "y": [[0.5, -1], [True, 2]]}, "rounds": 3})
+    ],
     "popcount": [("run", {"op": "popcount", "args": {"x": [1, 2, 3], "mask": 65535}})],
     "heat": [("run", {"op": "heat", "args": {"t": [0, 9, 0], "alpha": 0.4, "iterations": 7}})],
     "knn": [
@@ -57,7 +65,15 @@ CONVERSATIONS = {
         ("shm.close", SHM),
     ],
     "lane": [
-        ("lane.open", {"op": "scale", "args": {"a": 2}, "inputs": {"x": {"dtype": "f32", "shape": [4]}}, "handoff": "tagged"}),
+        (
+            "lane.open",
+            {
+                "op": "scale",
+                "args": {"a": 2},
+                "inputs": {"x": {"dtype": "f32", "shape": [4]}},
+                "handoff": "tagged",
+            },
+        ),
         ("lane.wake", JOB),
         ("flag.set", {**JOB, "args": {"a": 3}}),
         ("cancel", JOB),

@@ -71,7 +71,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_as_op(data, size);
 
     char first_line[64];
-    snprintf(first_line, sizeof first_line, "gpucommd op 1 %016" PRIx64 "\n", file_checksum((const char *)data, size));
+    snprintf(first_line, sizeof first_line, "gpucommd op 1 %016" PRIx64 "\n",
+             file_checksum((const char *)data, size));
     put(op_path, first_line, data, size);
     read_as_op(data, size);
     return 0;
