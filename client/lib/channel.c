@@ -125,11 +125,12 @@ int channel_read(struct channel *channel)
     /* CMSG_LEN leaves room for exactly one descriptor; the kernel closes any others. */
     struct msghdr message = {
         .msg_iov = &room, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t received = recvmsg(channel->socket, &message, MSG_CMSG_CLOEXEC);
+    ssize_t received = channel->expects_descriptors ? recvmsg(channel->socket, &message, MSG_CMSG_CLOEXEC)
+                                                    : recv(channel->socket, room.iov_base, room.iov_len, 0);
     if (received <= 0)
         return transfer_failure(channel, received ? errno : EPIPE);
     input->end += (size_t)received;
-    return keep_descriptor(channel, &message);
+    return channel->expects_descriptors ? keep_descriptor(channel, &message) : GPUCOMM_OK;
 }
 
 int channel_peek(struct channel *channel, const char **message, size_t *size)
@@ -154,10 +155,11 @@ bool channel_has_message(struct channel *channel)
            frame_scan(&channel->frame, input->data + input->start, bytes_size(input)) != FRAME_PARTIAL;
 }
 
-void channel_consume(struct channel *channel)
+void channel_consume(struct channel *channel, size_t size)
 {
-    bytes_consume(&channel->input, channel->frame.size_bytes, KEEP_BYTES);
-    channel->frame = (struct frame){0};
+    bytes_consume(&channel->input, size, KEEP_BYTES);
+    if (channel->frame.values)
+        channel->frame = (struct frame){0};
     /* A descriptor comes with its reply, so none that is left now has an owner. */
     if (!bytes_size(&channel->input))
         drop_descriptors(channel);

@@ -12,6 +12,7 @@ struct channel {
     int socket; /* -1 while not connected */
     struct bytes output, input;
     struct bytes descriptors; /* ints that came with `input`; -1 for one that this process had no room for */
+    bool expects_descriptors; /* otherwise the kernel closes any that come, and a read is cheaper */
     struct frame frame;       /* of the first message in `input` */
 };
 
@@ -31,7 +32,8 @@ int channel_read(struct channel *channel);
 int channel_peek(struct channel *channel, const char **message, size_t *size);
 /* Whether channel_peek would give anything but GPUCOMM_AGAIN. */
 bool channel_has_message(struct channel *channel);
-void channel_consume(struct channel *channel);
+/* Drops the first message, which has `size` bytes. */
+void channel_consume(struct channel *channel, size_t size);
 /* The oldest descriptor, or -1. */
 int channel_take_descriptor(struct channel *channel);
 

@@ -2,7 +2,6 @@
 #include "client/lib/client.h"
 
 #define DEFAULT_SPIN_US 100
-#define ZONE_BYTES (32u << 10) /* a reply that fits needs no allocation */
 
 static int read_options(const gpucomm_options *given, gpucomm_options *options)
 {
@@ -49,10 +48,6 @@ int gpucomm_open(const gpucomm_options *options, gpucomm **client)
     opened->options.socket = gpucomm_socket(opened);
     if (!code)
         code = process_watch_forks();
-    if (!code &&
-        !(msgpack_zone_init(&opened->scratch, ZONE_BYTES) &&
-          msgpack_zone_init(&opened->results, ZONE_BYTES) && msgpack_zone_init(&opened->inner, ZONE_BYTES)))
-        code = FAILURE_NO_MEMORY();
     if (!code)
         code = connect_first(opened);
     if (code)
@@ -60,12 +55,6 @@ int gpucomm_open(const gpucomm_options *options, gpucomm **client)
     else
         *client = opened;
     return code;
-}
-
-static void free_zone(msgpack_zone *zone)
-{
-    if (zone->chunk_list.head)
-        msgpack_zone_destroy(zone);
 }
 
 void gpucomm_close(gpucomm *client)
@@ -78,9 +67,9 @@ void gpucomm_close(gpucomm *client)
     gpucomm_region_close(client->staging);
     bytes_free(&client->channel.output);
     pending_clear(&client->pending);
-    free_zone(&client->scratch);
-    free_zone(&client->results);
-    free_zone(&client->inner);
+    pool_free(&client->scratch);
+    pool_free(&client->results);
+    pool_free(&client->inner);
     free(client);
 }
 

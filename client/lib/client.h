@@ -25,7 +25,7 @@ struct gpucomm {
 
     /* The reply being looked at, the caller's result, and the result of a call that the library made itself.
      */
-    msgpack_zone scratch, results, inner;
+    struct pool scratch, results, inner;
 
     gpucomm_region *staging; /* for large transfers, once there has been one */
 
@@ -45,7 +45,7 @@ struct waiter {
 /* Where the reply to request `id`, or with 0 to any request, is to go. */
 struct taker {
     uint64_t id;
-    msgpack_zone *zone; /* NULL if the result is not wanted */
+    struct pool *pool; /* NULL if the result is not wanted */
     gpucomm_reply *reply;
     bool taken;
 };
@@ -72,9 +72,9 @@ int session_pump(gpucomm *client, struct waiter *waiter);
 
 int request_send(gpucomm *client, const struct codec_request *message, uint64_t *id);
 /* Waits for a reply and returns its code. A request that is given up on is forgotten. */
-int request_finish(gpucomm *client, uint64_t id, msgpack_zone *zone, gpucomm_reply *reply);
+int request_finish(gpucomm *client, uint64_t id, struct pool *pool, gpucomm_reply *reply);
 /* Both of these. `result` and `descriptor` may be NULL. */
-int request_call(gpucomm *client, const struct codec_request *message, msgpack_zone *zone,
+int request_call(gpucomm *client, const struct codec_request *message, struct pool *pool,
                  const gpucomm_value **result, int *descriptor);
 /* Sends a request whose reply nobody wants. It neither waits nor changes gpucomm_error(). */
 void request_post(gpucomm *client, const struct codec_request *message);

@@ -1,11 +1,36 @@
-/* Values to requests, and replies to values. Any thread. */
+/* Values to requests, and replies to values. Any thread.
+ *
+ * Both ways take one pass, with no tree in between: through msgpack-c they were most of a small call's cost.
+ * The tests hold them to msgpack-c's results. */
 #ifndef CLIENT_LIB_CODEC_H
 #define CLIENT_LIB_CODEC_H
 
-#include <msgpack.h>
-
 #include "client/lib/bytes.h"
 #include "client/lib/gpucomm.h"
+#include "client/lib/pool.h"
+
+/* MessagePack's lead bytes. The wider forms of a kind follow its narrowest. */
+enum codec_lead {
+    LEAD_FIXMAP = 0x80,
+    LEAD_FIXLIST = 0x90,
+    LEAD_FIXTEXT = 0xa0,
+    LEAD_NIL = 0xc0,
+    LEAD_FALSE = 0xc2,
+    LEAD_TRUE = 0xc3,
+    LEAD_BYTES8 = 0xc4,
+    LEAD_EXTENSION8 = 0xc7,
+    LEAD_FLOAT32 = 0xca,
+    LEAD_FLOAT64 = 0xcb,
+    LEAD_UINT8 = 0xcc,
+    LEAD_INT8 = 0xd0,
+    LEAD_FIXEXTENSION = 0xd4,
+    LEAD_TEXT8 = 0xd9,
+    LEAD_LIST16 = 0xdc,
+    LEAD_MAP16 = 0xde,
+    LEAD_NEGATIVE = 0xe0
+};
+
+#define CODEC_HOT static inline __attribute__((always_inline))
 
 struct codec_request {
     const char *method;
@@ -19,17 +44,19 @@ struct codec_request {
 /* Appends one whole message within the protocol's limits, or nothing. */
 int codec_encode(struct bytes *output, const struct codec_request *request);
 
-/* Points into the message and the zone. */
+/* Points into the message. */
 struct codec_reply {
     uint32_t msgid;
     const char *error; /* NULL if there is none; not terminated */
     size_t error_length;
-    msgpack_object result;
+    const char *message, *result, *end;
 };
 
-/* `message` must have passed frame_scan. Clears the zone first. */
-int codec_decode(const char *message, size_t size, msgpack_zone *zone, struct codec_reply *reply);
-/* Clears the zone, and builds there a result that points nowhere else. */
-int codec_result(const msgpack_object *object, msgpack_zone *zone, const gpucomm_value **result);
+/* Reads a reply as far as its result. `size` may stop short of the message's end, or run on into the next.
+ * False if the bytes do not start like a reply. */
+bool codec_decode(const char *message, size_t size, struct codec_reply *reply);
+/* Clears the pool, builds there a result that points nowhere else, and moves `reply->end` to where the
+ * message ends. NULL without memory, or if frame_scan would not find the message complete. */
+const gpucomm_value *codec_result(struct codec_reply *reply, struct pool *pool);
 
 #endif

@@ -3,13 +3,14 @@
 #include <unistd.h>
 
 #include "client/lib/client.h"
+#include "client/lib/value.h"
 
 /* Enough to spread a write's cost over many requests, and little enough to keep the daemon busy meanwhile. */
 #define BATCH_BYTES (16u << 10)
 #define MAX_QUEUED_BYTES (1u << 20)
 
 /* Waits until at most `bytes` are queued. */
-static int drain(gpucomm *client, size_t bytes, struct waiter *waiter)
+static inline int drain(gpucomm *client, size_t bytes, struct waiter *waiter)
 {
     int code = GPUCOMM_OK;
     while (!code && bytes_size(&client->channel.output) > bytes) {
@@ -23,8 +24,10 @@ static int enqueue(gpucomm *client, const struct codec_request *message, uint64_
 {
     struct bytes *output = &client->channel.output;
     size_t size_before = bytes_size(output);
-    if (client->greeted && TAILQ_EMPTY(&client->pending.flying))
-        client->untouched = true;
+    if (TAILQ_EMPTY(&client->pending.flying)) {
+        client->untouched |= client->greeted;
+        client->channel.expects_descriptors = false;
+    }
     struct request *request;
     int code = pending_add(&client->pending, &request);
     if (code)
@@ -37,8 +40,8 @@ static int enqueue(gpucomm *client, const struct codec_request *message, uint64_
         pending_remove(&client->pending, request);
         return code;
     }
-    request->brings_descriptor =
-        !strcmp(message->method, "shm.open") || !strcmp(message->method, "lane.open");
+    if (value_same_key(message->method, "shm.open") || value_same_key(message->method, "lane.open"))
+        request->brings_descriptor = client->channel.expects_descriptors = true;
     client->unwritten_bytes += bytes_size(output) - size_before;
     *id = request->id;
     return GPUCOMM_OK;
@@ -105,7 +108,7 @@ static struct request *find(const gpucomm *client, uint64_t id)
 }
 
 /* Takes the wanted reply if it has been read. */
-static bool take(gpucomm *client, struct taker *taker)
+static inline bool take(gpucomm *client, struct taker *taker)
 {
     struct request *request = taker->id ? find(client, taker->id) : TAILQ_FIRST(&client->pending.ended);
     if (!request || !request->ended)
@@ -133,7 +136,7 @@ int gpucomm_receive(gpucomm *client, int timeout_ms, gpucomm_reply *reply)
     session_enter(client);
     if (!gpucomm_pending(client))
         return FAILURE(GPUCOMM_NOT_FOUND, "no request is pending");
-    return wait_for(client, &(struct taker){.zone = &client->results, .reply = reply}, timeout_ms);
+    return wait_for(client, &(struct taker){.pool = &client->results, .reply = reply}, timeout_ms);
 }
 
 int gpucomm_await(gpucomm *client, uint64_t id, int timeout_ms, gpucomm_reply *reply)
@@ -141,12 +144,12 @@ int gpucomm_await(gpucomm *client, uint64_t id, int timeout_ms, gpucomm_reply *r
     session_enter(client);
     if (!find(client, id))
         return FAILURE(GPUCOMM_NOT_FOUND, "request %" PRIu64 " is not pending", id);
-    return wait_for(client, &(struct taker){.id = id, .zone = &client->results, .reply = reply}, timeout_ms);
+    return wait_for(client, &(struct taker){.id = id, .pool = &client->results, .reply = reply}, timeout_ms);
 }
 
 int gpucomm_step(gpucomm *client, gpucomm_reply *reply)
 {
-    struct taker taker = {.zone = &client->results, .reply = reply};
+    struct taker taker = {.pool = &client->results, .reply = reply};
     session_enter(client);
     while (!take(client, &taker)) {
         bool wrote = session_write(client);
@@ -171,24 +174,24 @@ size_t gpucomm_pending(const gpucomm *client)
                                                     : 0;
 }
 
-int request_finish(gpucomm *client, uint64_t id, msgpack_zone *zone, gpucomm_reply *reply)
+int request_finish(gpucomm *client, uint64_t id, struct pool *pool, gpucomm_reply *reply)
 {
     *reply = (gpucomm_reply){.descriptor = -1};
     int code =
-        wait_for(client, &(struct taker){.id = id, .zone = zone, .reply = reply}, client->options.timeout_ms);
+        wait_for(client, &(struct taker){.id = id, .pool = pool, .reply = reply}, client->options.timeout_ms);
     if (code)
         gpucomm_forget(client, id);
     return code ? code : reply->code;
 }
 
-int request_call(gpucomm *client, const struct codec_request *message, msgpack_zone *zone,
+int request_call(gpucomm *client, const struct codec_request *message, struct pool *pool,
                  const gpucomm_value **result, int *descriptor)
 {
     gpucomm_reply reply = {.descriptor = -1};
     uint64_t id;
     int code = request_send(client, message, &id);
     if (!code)
-        code = request_finish(client, id, result ? zone : NULL, &reply);
+        code = request_finish(client, id, result ? pool : NULL, &reply);
     if (result)
         *result = reply.result;
     if (descriptor)

@@ -9,6 +9,7 @@
 #define GREETING_MSGID (PENDING_MSGID_MASK + 1)
 /* Small jobs on a GPU are answered within this. A longer wait offers its core to others while it spins. */
 #define EAGER_NS (30 * NS_PER_US)
+#define EAGER_POLLS 16 /* between looks at the clock */
 /* Bounds the delay when a signal sets the interrupt flag just before a sleep, or on another thread. */
 #define SLEEP_NS (100 * NS_PER_MS)
 
@@ -90,14 +91,13 @@ void session_report_restart(gpucomm *client)
     client->adopt_epoch = !client->greeted && client->channel.socket >= 0;
 }
 
-static int greet(gpucomm *client, const struct codec_reply *decoded)
+static int greet(gpucomm *client, struct codec_reply *decoded)
 {
-    const gpucomm_value *status;
     if (decoded->error)
         return failure_adopt(decoded->error, decoded->error_length);
-    int code = codec_result(&decoded->result, &client->inner, &status);
-    if (code)
-        return code;
+    const gpucomm_value *status = codec_result(decoded, &client->scratch);
+    if (!status)
+        return FAILURE_NO_MEMORY();
     if (gpucomm_to_int(gpucomm_get(status, "protocol"), 0) != WIRE_PROTOCOL ||
         !value_natural(status, "epoch", &client->daemon_epoch))
         return FAILURE(GPUCOMM_PROTOCOL, "%s is not served by a gpucommd of protocol %d",
@@ -109,16 +109,23 @@ static int greet(gpucomm *client, const struct codec_reply *decoded)
     return GPUCOMM_OK;
 }
 
+static int decode(const char *message, size_t size, struct codec_reply *decoded)
+{
+    if (codec_decode(message, size, decoded))
+        return GPUCOMM_OK;
+    return FAILURE(GPUCOMM_PROTOCOL, "the other side sent something that is no MessagePack-RPC reply");
+}
+
 /* `code` is that of getting `decoded`. */
-static void deliver(gpucomm *client, struct request *request, int code, const struct codec_reply *decoded,
+static void deliver(gpucomm *client, struct request *request, int code, struct codec_reply *decoded,
                     struct taker *taker)
 {
     gpucomm_reply *reply = taker->reply;
     *reply = (gpucomm_reply){.id = request->id, .code = code, .descriptor = -1};
     if (!code && decoded->error)
         reply->code = failure_adopt(decoded->error, decoded->error_length);
-    else if (!code && taker->zone)
-        reply->code = codec_result(&decoded->result, taker->zone, &reply->result);
+    else if (!code && taker->pool && !(reply->result = codec_result(decoded, taker->pool)))
+        reply->code = FAILURE_NO_MEMORY();
     if (reply->code == GPUCOMM_STALE)
         session_report_restart(client);
     if (!reply->code) {
@@ -135,14 +142,14 @@ void session_take(gpucomm *client, struct request *request, struct taker *taker)
     const struct bytes *held = &request->held;
     int code = !held->end      ? FAILURE_NO_MEMORY()
                : request->lost ? failure_adopt(held->data, held->end)
-                               : codec_decode(held->data, held->end, &client->scratch, &decoded);
+                               : decode(held->data, held->end, &decoded);
     deliver(client, request, code, &decoded, taker);
 }
 
 static int sort_reply(gpucomm *client, const char *message, size_t size, struct taker *taker)
 {
     struct codec_reply decoded;
-    int code = codec_decode(message, size, &client->scratch, &decoded);
+    int code = decode(message, size, &decoded);
     if (code)
         return code;
     /* An error without a msgid is the daemon's reason for closing. Before the greeting, it did nothing else.
@@ -165,9 +172,36 @@ static int sort_reply(gpucomm *client, const char *message, size_t size, struct 
     return GPUCOMM_OK;
 }
 
+/* The usual case needs no framing: the first message is whole, and is the result that the taker wants. In any
+ * other case nothing changes, and the taker's last result stays good. */
+static bool take_directly(gpucomm *client, struct taker *taker)
+{
+    struct channel *channel = &client->channel;
+    struct codec_reply decoded;
+    if (!taker->pool || channel->frame.values ||
+        !codec_decode(channel->input.data + channel->input.start, bytes_size(&channel->input), &decoded))
+        return false;
+    struct request *request = decoded.error ? NULL : pending_find(&client->pending, decoded.msgid);
+    if (!request || request->ended || request->forgotten || request->brings_descriptor ||
+        (taker->id && taker->id != request->id))
+        return false;
+    const gpucomm_value *result = codec_result(&decoded, &client->scratch);
+    if (!result)
+        return false;
+    struct pool filled = client->scratch;
+    client->scratch = *taker->pool;
+    *taker->pool = filled;
+    pool_clear(&client->scratch);
+    *taker->reply = (gpucomm_reply){.id = request->id, .descriptor = -1, .result = result};
+    taker->taken = true;
+    pending_remove(&client->pending, request);
+    channel_consume(channel, (size_t)(decoded.end - decoded.message));
+    return true;
+}
+
 void session_sort(gpucomm *client, struct taker *taker)
 {
-    while (!taker || !taker->taken) {
+    while (bytes_size(&client->channel.input) && !(taker && (taker->taken || take_directly(client, taker)))) {
         const char *message;
         size_t size;
         int code = channel_peek(&client->channel, &message, &size);
@@ -177,7 +211,7 @@ void session_sort(gpucomm *client, struct taker *taker)
             abandon(client);
             return;
         }
-        channel_consume(&client->channel);
+        channel_consume(&client->channel, size);
     }
 }
 
@@ -229,6 +263,15 @@ bool session_read(gpucomm *client)
     return code != GPUCOMM_AGAIN;
 }
 
+static bool read_eagerly(gpucomm *client)
+{
+    for (int polls = 0; polls < EAGER_POLLS; polls++) {
+        if (session_read(client))
+            return true;
+    }
+    return false;
+}
+
 int session_pump(gpucomm *client, struct waiter *waiter)
 {
     bool wrote = session_write(client);
@@ -248,5 +291,7 @@ int session_pump(gpucomm *client, struct waiter *waiter)
                       sleep_ns);
     else if (client->on_cpu || idle_ns >= EAGER_NS)
         sched_yield();
+    else if (!bytes_size(&client->channel.output) && read_eagerly(client))
+        waiter->idle_since_ns = 0;
     return GPUCOMM_OK;
 }

@@ -114,24 +114,23 @@ gpucomm_value value_shape(const gpucomm_array *array, gpucomm_value dims[GPUCOMM
     return gpucomm_list("shape", dims, (size_t)array->rank);
 }
 
-/* Keys are a few bytes long, so a call to strcmp would cost more than the comparison. */
-static inline bool same_key(const char *a, const char *b)
-{
-    while (*a && *a == *b)
-        a++, b++;
-    return *a == *b;
-}
-
-const gpucomm_value *gpucomm_get(const gpucomm_value *map, const char *key)
+/* Inlined, a literal key needs no loop. */
+static inline __attribute__((always_inline)) const gpucomm_value *get(const gpucomm_value *map,
+                                                                      const char *key)
 {
     if (!map || map->type != GPUCOMM_MAP)
         return NULL;
     for (size_t i = 0; i < map->count; i++) {
         const gpucomm_value *item = &map->as.items[i];
-        if (item->key && same_key(item->key, key))
+        if (item->key && value_same_key(item->key, key))
             return item->type == GPUCOMM_NIL ? NULL : item;
     }
     return NULL;
+}
+
+const gpucomm_value *gpucomm_get(const gpucomm_value *map, const char *key)
+{
+    return get(map, key);
 }
 
 int64_t gpucomm_to_int(const gpucomm_value *value, int64_t fallback)
@@ -185,7 +184,7 @@ bool value_natural(const gpucomm_value *map, const char *key, uint64_t *natural)
 
 bool value_array_form(const gpucomm_value *map, gpucomm_array *array)
 {
-    const gpucomm_value *name = gpucomm_get(map, "dtype"), *shape = gpucomm_get(map, "shape");
+    const gpucomm_value *name = get(map, "dtype"), *shape = get(map, "shape");
     enum dtype dtype;
     if (!name || name->type != GPUCOMM_TEXT || !dtype_parse(name->as.text, name->count, &dtype) || !shape ||
         shape->type != GPUCOMM_LIST || shape->count > GPUCOMM_MAX_RANK)
@@ -200,7 +199,7 @@ bool value_array_form(const gpucomm_value *map, gpucomm_array *array)
 
 bool gpucomm_to_array(const gpucomm_value *value, gpucomm_array *array)
 {
-    const gpucomm_value *data = gpucomm_get(value, "data");
+    const gpucomm_value *data = get(value, "data");
     uint64_t bytes;
     if (!value_array_form(value, array) || !value_array_bytes(array, &bytes))
         return false;

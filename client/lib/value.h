@@ -2,7 +2,22 @@
 #ifndef CLIENT_LIB_VALUE_H
 #define CLIENT_LIB_VALUE_H
 
+#include <string.h>
+
 #include "client/lib/gpucomm.h"
+
+/* Keys are a few bytes long, so a call to strcmp would cost more than the comparison. */
+static inline bool value_same_key(const char *key, const char *wanted)
+{
+#pragma GCC unroll 8
+    for (size_t i = 0; i < 8; i++) {
+        if (key[i] != wanted[i])
+            return false;
+        if (!wanted[i])
+            return true;
+    }
+    return strcmp(key, wanted) == 0;
+}
 
 /* False unless the dtype, rank and number of elements are within the protocol's bounds. */
 bool value_array_bytes(const gpucomm_array *array, uint64_t *bytes);

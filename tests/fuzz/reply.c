@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "client/lib/codec.h"
-#include "proto/frame.h"
+#include "tests/lib/reference.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -19,19 +19,14 @@ static void encode(const gpucomm_value *value, struct bytes *output)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct frame frame = {0};
-    struct codec_reply reply;
-    const gpucomm_value *result;
-    if (frame_scan(&frame, data, size) != FRAME_COMPLETE)
-        return 0;
-    msgpack_zone *scratch = msgpack_zone_new(256), *results = msgpack_zone_new(256);
-    if (!codec_decode((const char *)data, frame.size_bytes, scratch, &reply) &&
-        !codec_result(&reply.result, results, &result)) {
+    struct pool pool = {0};
+    const gpucomm_value *result = reference_decode((const char *)data, size, &pool);
+    if (result) {
         struct bytes first = {0}, second = {0};
         gpucomm_array array;
         gpucomm_value *copy = gpucomm_copy(result);
         encode(result, &first);
-        msgpack_zone_clear(results);
+        pool_free(&pool);
         encode(copy, &second);
         if (first.end != second.end || (first.end && memcmp(first.data, second.data, first.end) != 0))
             abort();
@@ -43,7 +38,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         bytes_free(&second);
         free(copy);
     }
-    msgpack_zone_free(scratch);
-    msgpack_zone_free(results);
+    pool_free(&pool);
     return 0;
 }

@@ -1,9 +1,8 @@
-/* libgpucomm's encoder, read back by msgpack-c and held to the daemon's own framing limits. */
-#undef NDEBUG
-#include <assert.h>
-
+/* libgpucomm's encoder and decoder, held to msgpack-c and to the daemon's own framing limits. */
 #include "client/lib/codec.h"
-#include "proto/frame.h"
+#include "tests/lib/reference.h"
+
+#define REPLY_HEAD "\x94\x01\x07\xc0"
 
 static unsigned seed = 1;
 static char letters[400];
@@ -75,27 +74,93 @@ static size_t encode(struct bytes *queue, gpucomm_value value)
     return size;
 }
 
+/* From a block of the exact size, so that a sanitizer sees any read past its end. */
+static const gpucomm_value *decode(const char *data, size_t size, struct pool *pool)
+{
+    char *copy = memcpy(malloc(size), data, size);
+    const gpucomm_value *result = reference_decode(copy, size, pool);
+    free(copy);
+    return result;
+}
+
+/* A request as msgpack-c would write it, which must be the same bytes, as the result of a reply. */
+static void wrap_in_reply(const char *request, size_t size, msgpack_zone *zone, msgpack_sbuffer *reply)
+{
+    msgpack_object object;
+    assert(msgpack_unpack(request, size, NULL, zone, &object) == MSGPACK_UNPACK_SUCCESS);
+    msgpack_sbuffer_clear(reply);
+    msgpack_sbuffer_write(reply, REPLY_HEAD, 4);
+    msgpack_pack_object(&(msgpack_packer){reply, msgpack_sbuffer_write}, object);
+    assert(reply->size == 4 + size && !memcmp(reply->data + 4, request, size));
+}
+
 static void random_values_survive(struct bytes *queue)
 {
-    msgpack_zone *scratch = msgpack_zone_new(4096), *results = msgpack_zone_new(4096);
+    msgpack_zone *zone = msgpack_zone_new(4096);
+    msgpack_sbuffer reply = {0};
+    struct pool pool = {0};
     for (int turn = 0; turn < 3000; turn++) {
-        gpucomm_value value = random_value(scratch, word(), 0);
-        const gpucomm_value *message;
-        msgpack_object object;
+        gpucomm_value value = random_value(zone, word(), 0);
         size_t size = encode(queue, value);
-        assert(msgpack_unpack(queue->data + queue->end - size, size, NULL, scratch, &object) ==
-               MSGPACK_UNPACK_SUCCESS);
-        assert(codec_result(&object, results, &message) == GPUCOMM_OK);
+        wrap_in_reply(queue->data + queue->end - size, size, zone, &reply);
+        const gpucomm_value *message = decode(reply.data, reply.size, &pool);
         gpucomm_value *copy = gpucomm_copy(message->as.items[3].as.items[0].as.items);
-        msgpack_zone_clear(results);
+        assert(!decode(reply.data, 1 + below((unsigned)reply.size - 1), &pool));
+        reply.data[below((unsigned)reply.size)] = (char)below(256);
+        decode(reply.data, reply.size, &pool);
         assert_same(&value, copy);
         free(copy);
-        msgpack_zone_clear(scratch);
+        msgpack_zone_clear(zone);
         bytes_consume(queue, below(2) ? bytes_size(queue) : below((unsigned)bytes_size(queue)),
                       below(2) << 20);
     }
-    msgpack_zone_free(scratch);
-    msgpack_zone_free(results);
+    msgpack_zone_free(zone);
+    msgpack_sbuffer_destroy(&reply);
+    pool_free(&pool);
+}
+
+static void every_lead_byte_is_read_at_every_length(void)
+{
+    struct pool pool = {0};
+    for (int trial = 0; trial < 256 * 5 * 4; trial++) {
+        char message[40] = REPLY_HEAD;
+        for (size_t i = 4; i < sizeof message; i++)
+            message[i] = (char)(trial % 4 == 3 ? below(256) : below(1 + trial % 4));
+        message[trial / 4 % 5] = (char)(trial / 20);
+        for (size_t size = 1; size <= sizeof message; size++)
+            decode(message, size, &pool);
+    }
+    pool_free(&pool);
+}
+
+/* Whether a reply is taken whose result is a 32-bit header and then zeros. */
+static bool takes(char *message, int lead, size_t count)
+{
+    struct pool pool = {0};
+    message[4] = (char)lead;
+    for (int i = 0; i < 4; i++)
+        message[8 - i] = (char)(count >> 8 * i);
+    bool taken = reference_decode(message, 9 + count, &pool);
+    pool_free(&pool);
+    return taken;
+}
+
+static void limits_of_replies_are_exact(void)
+{
+    char *message = calloc(1, WIRE_MAX_MESSAGE_BYTES + 1);
+    struct pool pool = {0};
+    memcpy(message, REPLY_HEAD, sizeof REPLY_HEAD);
+    for (int over = 0; over < 2; over++) {
+        assert(takes(message, LEAD_BYTES8 + 2, WIRE_MAX_MESSAGE_BYTES - 9 + over) == !over);
+        assert(takes(message, LEAD_LIST16 + 1, WIRE_MAX_VALUES - 5 + over) == !over);
+    }
+    for (int depth = 2; depth < WIRE_MAX_DEPTH + 2; depth++) {
+        memset(message + 4, LEAD_FIXLIST | 1, (size_t)depth - 2);
+        message[2 + depth] = (char)LEAD_FIXLIST;
+        assert(!reference_decode(message, 40, &pool) == (depth > WIRE_MAX_DEPTH));
+    }
+    pool_free(&pool);
+    free(message);
 }
 
 static void limits_are_exact(struct bytes *queue)
@@ -124,6 +189,8 @@ int main(void)
         letters[i] = (char)('a' + i % 26);
     random_values_survive(&queue);
     limits_are_exact(&queue);
+    every_lead_byte_is_read_at_every_length();
+    limits_of_replies_are_exact();
     bytes_free(&queue);
     return 0;
 }
