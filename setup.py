@@ -1,4 +1,4 @@
-"""Builds the Python package's extension, which shares its lane code with libgpucomm."""
+"""Builds the Python package's extension, which shares its lane code and its codec with libgpucomm."""
 
 from pathlib import Path
 
@@ -12,6 +12,7 @@ setup(
             sources=Path("client/python/native-sources.txt").read_text().split(),
             include_dirs=["."],
             extra_compile_args=["-std=c11", "-D_GNU_SOURCE", "-fvisibility=hidden"],
+            libraries=["m"],
             py_limited_api=True,
         )
     ],

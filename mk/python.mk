@@ -18,7 +18,7 @@ $(BUILD)/python/gpucomm/%: client/python/gpucomm/%
 	$(Q)cp $< $@
 
 # Without sanitizers, whose run-time libraries the interpreter lacks.
-$(BUILD)/python/gpucomm/_native.abi3.so: $(NATIVE_SOURCES) $(wildcard client/lib/*.h proto/*.h) $(BUILD)/flags/host
+$(BUILD)/python/gpucomm/_native.abi3.so: $(NATIVE_SOURCES) $(wildcard client/python/gpucomm/*.h client/lib/*.h proto/*.h) $(BUILD)/flags/host
 	$(call making,CC)
 	$(Q)$(CC) $(filter-out $(SANITIZERS),$(ALL_CFLAGS)) -isystem $(PYTHON_INCLUDE) -fPIC -fvisibility=hidden \
-		-shared $(LDFLAGS) -o $@ $(NATIVE_SOURCES)
+		-shared $(LDFLAGS) -o $@ $(NATIVE_SOURCES) -lm

@@ -211,9 +211,12 @@ int caller_try(struct caller *caller, bool *begun)
 {
     int code = caller_begin(caller);
     *begun = code == GPUCOMM_OK;
-    if (code)
-        return code;
-    code = GPUCOMM_AGAIN;
+    return code ? code : caller_spin(caller);
+}
+
+int caller_spin(struct caller *caller)
+{
+    int code = GPUCOMM_AGAIN;
     for (int polls = caller->setup.on_cpu ? 0 : SPIN_POLLS; code == GPUCOMM_AGAIN && polls; polls--) {
         relax();
         code = take_reply(caller);

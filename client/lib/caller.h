@@ -41,6 +41,8 @@ int caller_poll(struct caller *caller);
 /* The fast path of a call: begins it if it can, and polls for some microseconds without a look at the clock.
  */
 int caller_try(struct caller *caller, bool *begun);
+/* Its second half, straight after a caller_begin that succeeded. */
+int caller_spin(struct caller *caller);
 /* Begins a call unless *begun, and waits for its end until the clock reaches `until_ns`, then gives
  * GPUCOMM_AGAIN. Before it can begin, it waits for an earlier call and drops that one's result. */
 int caller_call(struct caller *caller, bool *begun, int64_t until_ns);

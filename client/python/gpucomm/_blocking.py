@@ -9,9 +9,20 @@ import threading
 import time
 from typing import Any, TypeVar
 
-from ._arrays import decode_all
-from ._link import BACKLOG_RETRY_S, SEND_FLAGS, Link, Params, Session, SocketPath, Ticket, Unsent, try_connect
-from ._native import generation
+from ._arrays import decode_all, decode_outputs
+from ._link import (
+    BACKLOG_RETRY_S,
+    CLOSED,
+    SEND_FLAGS,
+    Link,
+    Params,
+    Session,
+    SocketPath,
+    Ticket,
+    Unsent,
+    try_connect,
+)
+from ._native import generation, open_reader, pack_run, stop_reader, take_run
 from ._plans import Plan
 from .errors import Disconnected, Error, Timeout
 
@@ -29,6 +40,7 @@ def deadline_after(timeout: float | None) -> float:
 
 class BlockingLink(Link):
     def __init__(self, path: str, connection: socket.socket) -> None:
+        self._reader: object = None  # once the daemon has answered
         super().__init__(path, connection)
         self._write_lock = threading.Lock()
         self._read_lock = threading.Lock()
@@ -49,6 +61,7 @@ class BlockingLink(Link):
                 connection.send(data, SEND_FLAGS)
             link.wait(ticket, timeout)
             link.greet(ticket)
+            link._reader = open_reader(connection.fileno(), link.on_cpu)
         except BaseException:
             link.close()
             raise
@@ -57,8 +70,43 @@ class BlockingLink(Link):
     def send(self, method: str, params: Params, timeout: float | None) -> Ticket:
         with self._write_lock:
             ticket, data = self.enrol(method, params)
+            if ticket.brings_descriptor and self._reader is not None:
+                stop_reader(self._reader, False)  # it would drop the descriptor
             self._write(data, timeout)
         return ticket
+
+    def run(self, op: str, args: Params, epoch: int | None, timeout: float | None) -> Params | Ticket | None:
+        """A quick way for a `run` with plain arguments on an idle link; otherwise None, and nothing is sent.
+
+        Gives the outputs if they come soon, or else a ticket to wait for.
+        """
+        tickets = self._tickets
+        with self._write_lock:
+            msgid = self._last_msgid + 1
+            if tickets or self.failure is not None or (data := pack_run(msgid, op, args, epoch)) is None:
+                return None
+            ticket = tickets[msgid] = Ticket()
+            ticket.link = self
+            self._last_msgid = msgid
+            if self.failure is not None:  # closed meanwhile, too early to end this ticket
+                return None
+            reads = self._reads
+            self._write(data, timeout)
+        outputs = None
+        if self._read_lock.acquire(False):
+            try:
+                if self._reads == reads:  # or else another thread may have read a part of the reply
+                    outputs = take_run(self._reader, msgid, tickets, self._unread)
+            finally:
+                self._read_lock.release()
+                if self._followers:
+                    self._tell_followers()
+        return ticket if outputs is None else outputs
+
+    def close(self, reason: str = CLOSED) -> None:
+        if self._reader is not None:
+            stop_reader(self._reader, True)  # before the socket's number can name something else
+        super().close(reason)
 
     def post(self, method: str, params: Params) -> None:
         if self.alive:
@@ -134,6 +182,9 @@ class BlockingLink(Link):
     def _lead(self, ticket: Ticket, deadline: float) -> None:
         if ticket.done:
             return
+        if self._unread:
+            self.receive()
+            return
         poll = self._readable.poll
         for _ in range(0 if self.on_cpu else EAGER_POLLS):
             if poll(0):
@@ -194,6 +245,22 @@ class BlockingSession(Session):
             return link.send(method, params, self.timeout)
         except Unsent as error:
             raise Disconnected(error.message) from None
+
+    def run(self, op: str, args: Params) -> Params:
+        """A `run` with no options."""
+        link = self.link
+        try:
+            outcome = (
+                link.run(op, args, self.epoch, self.timeout) if link.generation == generation() else None
+            )
+        except Unsent:
+            outcome = None
+        if isinstance(outcome, dict):
+            return outcome
+        return self.outputs(outcome or self.send("run", {"op": op, "args": args}))
+
+    def outputs(self, ticket: Ticket) -> Params:
+        return decode_outputs(self.finish(ticket, self.timeout).result["outputs"])
 
     def finish(self, ticket: Ticket, timeout: float | None) -> Ticket:
         link: BlockingLink = ticket.link  # type: ignore[assignment]

@@ -30,6 +30,7 @@ MAX_MESSAGE_BYTES = 64 << 20
 UNKNOWN_MSGID = 0xFFFFFFFF
 READ_BYTES = 256 << 10
 BACKLOG_RETRY_S = 0.002
+CLOSED = "DISCONNECTED: the client was closed"
 SEND_FLAGS = int(socket.MSG_NOSIGNAL)
 
 _CONTROL_BYTES = socket.CMSG_LEN(4)  # exactly one descriptor
@@ -107,6 +108,8 @@ class Link:
         )
         self._chunk = memoryview(bytearray(READ_BYTES))
         self._chunks = [self._chunk]
+        self._reads = 0
+        self._unread: list[bytes] = []  # taken from the socket by take_run, which left them to `receive`
         _links.add(self)
 
     @property
@@ -159,20 +162,24 @@ class Link:
         self.epoch = status["epoch"]
         self.on_cpu = status.get("backend") == "cpu"
 
+    def _read(self) -> memoryview:
+        size, control, flags, _ = self.socket.recvmsg_into(self._chunks, _CONTROL_BYTES, _RECEIVE_FLAGS)
+        if not size:
+            raise ConnectionResetError
+        if control:
+            self._descriptors.append(Descriptor(int.from_bytes(control[0][2][:4], sys.byteorder)))
+        elif flags & _TRUNCATED:
+            self._descriptors.append(None)
+        return self._chunk[:size]
+
     def receive(self) -> bool:
         """Reads once and ends the tickets whose replies have come. False if there was nothing to read.
 
         One thread at a time.
         """
         try:
-            size, control, flags, _ = self.socket.recvmsg_into(self._chunks, _CONTROL_BYTES, _RECEIVE_FLAGS)
-            if not size:
-                raise ConnectionResetError
-            if control:
-                self._descriptors.append(Descriptor(int.from_bytes(control[0][2][:4], sys.byteorder)))
-            elif flags & _TRUNCATED:
-                self._descriptors.append(None)
-            self._unpacker.feed(self._chunk[:size])
+            self._unpacker.feed(self._unread.pop() if self._unread else self._read())
+            self._reads += 1
             for kind, msgid, error, result in self._unpacker:
                 if kind != 1 or not (error is None or type(error) is str):
                     raise ValueError
@@ -207,7 +214,7 @@ class Link:
         else:
             self.close(f"DISCONNECTED: the daemon closed the connection: {error}")
 
-    def close(self, reason: str = "DISCONNECTED: the client was closed") -> None:
+    def close(self, reason: str = CLOSED) -> None:
         """Ends every ticket with `reason`. In a forked child it leaves the parent's connection as it is."""
         ours = self.generation == generation()
         self.failure = self.failure or reason

@@ -1,8 +1,6 @@
 /* gpucomm._native: libgpucomm's lane calls and fork count, for Python. lane.py keeps to one thread at a time.
  * A failure is returned as its "CODE: text", since the exception classes are Python's. */
-#define Py_LIMITED_API 0x030a0000
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "client/python/gpucomm/_native.h"
 
 #include "client/lib/caller.h"
 #include "client/lib/failure.h"
@@ -16,6 +14,10 @@
 struct lane {
     struct caller caller;
     PyObject *held; /* the wake-up, and views that keep the payloads in place */
+    bool has_only;
+    gpucomm_array only; /* the output, where there is just one and it is an array */
+    Py_ssize_t input_count;
+    gpucomm_array inputs[]; /* these and `only` lie in the payloads */
 };
 
 static PyObject *error_text(void)
@@ -40,9 +42,10 @@ static PyObject *open_lane(PyObject *module, PyObject *args)
     (void)module;
     int memfd, socket, tagged, on_cpu;
     unsigned long long version, bytes, header, request_offset, reply_offset;
-    PyObject *wake, *request, *reply;
-    if (!PyArg_ParseTuple(args, "ii(KKKKK)ppSYY", &memfd, &socket, &version, &bytes, &header, &request_offset,
-                          &reply_offset, &tagged, &on_cpu, &wake, &request, &reply))
+    PyObject *wake, *request, *reply, *inputs, *only;
+    if (!PyArg_ParseTuple(args, "ii(KKKKK)ppSYYO!O", &memfd, &socket, &version, &bytes, &header,
+                          &request_offset, &reply_offset, &tagged, &on_cpu, &wake, &request, &reply,
+                          &PyTuple_Type, &inputs, &only))
         return NULL;
     struct caller_setup setup = {.version = version,
                                  .bytes = bytes,
@@ -58,9 +61,16 @@ static PyObject *open_lane(PyObject *module, PyObject *args)
                                  .wake_bytes = (size_t)PyBytes_Size(wake),
                                  .input = PyByteArray_AsString(request),
                                  .output = PyByteArray_AsString(reply)};
-    struct lane *lane = PyMem_Calloc(1, sizeof *lane);
+    Py_ssize_t input_count = PyTuple_Size(inputs);
+    struct lane *lane = PyMem_Calloc(1, sizeof *lane + (size_t)input_count * sizeof *lane->inputs);
     if (!lane)
         return PyErr_NoMemory();
+    lane->has_only = array_view(only, &lane->only);
+    lane->input_count = input_count;
+    for (Py_ssize_t i = 0; i < input_count; i++) {
+        if (!array_view(PyTuple_GetItem(inputs, i), &lane->inputs[i]))
+            lane->input_count = -1;
+    }
     if (caller_open(&lane->caller, &setup, memfd)) {
         free_lane(lane);
         return error_text();
@@ -96,20 +106,76 @@ static PyObject *call_slowly(struct caller *caller, bool begun, double timeout_s
     }
 }
 
+/* NULL with an exception, as for a timeout that is no number. */
+static struct lane *parse_call(PyObject *const *args, bool well_formed, double *timeout_s)
+{
+    if (!well_formed) {
+        PyErr_Format(PyExc_TypeError, "wrong arguments for a lane's call");
+        return NULL;
+    }
+    *timeout_s = args[1] == Py_None ? MAX_TIMEOUT_S : PyFloat_AsDouble(args[1]);
+    return *timeout_s < 0 && PyErr_Occurred() ? NULL : PyCapsule_GetPointer(args[0], NULL);
+}
+
+/* `code` is that of the call's first spin. */
+static PyObject *finish_call(struct caller *caller, int code, bool begun, double timeout_s)
+{
+    if (code == GPUCOMM_AGAIN)
+        return call_slowly(caller, begun, timeout_s);
+    return code ? error_text() : Py_NewRef(Py_None);
+}
+
 static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     (void)module;
-    if (count != 2)
-        return PyErr_Format(PyExc_TypeError, "call takes a lane and a timeout");
-    double timeout_s = args[1] == Py_None ? MAX_TIMEOUT_S : PyFloat_AsDouble(args[1]);
-    struct lane *lane = timeout_s < 0 && PyErr_Occurred() ? NULL : PyCapsule_GetPointer(args[0], NULL);
+    double timeout_s;
+    bool begun;
+    struct lane *lane = parse_call(args, count == 2, &timeout_s);
     if (!lane)
         return NULL;
-    bool begun;
     int code = caller_try(&lane->caller, &begun);
-    if (code == GPUCOMM_AGAIN)
-        return call_slowly(&lane->caller, begun, timeout_s);
-    return code ? error_text() : Py_NewRef(Py_None);
+    return finish_call(&lane->caller, code, begun, timeout_s);
+}
+
+static bool fill(struct lane *lane, PyObject *inputs)
+{
+    if (PyTuple_Size(inputs) != lane->input_count)
+        return false;
+    for (Py_ssize_t i = 0; i < lane->input_count; i++) {
+        gpucomm_array given;
+        if (!array_view(PyTuple_GetItem(inputs, i), &given) || !array_same_form(&given, &lane->inputs[i]))
+            return false;
+        memcpy((void *)lane->inputs[i].data, given.data, array_bytes(&given));
+    }
+    return true;
+}
+
+static PyObject *call_with(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    (void)module;
+    double timeout_s;
+    struct lane *lane = parse_call(args, count == 3 && PyTuple_CheckExact(args[2]), &timeout_s);
+    if (!lane)
+        return NULL;
+    if (!fill(lane, args[2]))
+        Py_RETURN_FALSE;
+    int code = caller_begin(&lane->caller);
+    /* The result is allocated while the worker computes it. */
+    void *data = NULL;
+    PyObject *result = lane->has_only ? array_new(&lane->only, &data) : Py_NewRef(Py_None);
+    if (!result) {
+        caller_give_up(&lane->caller, !code, GPUCOMM_NO_MEMORY);
+        return NULL;
+    }
+    PyObject *error = finish_call(&lane->caller, code ? code : caller_spin(&lane->caller), !code, timeout_s);
+    if (error != Py_None) {
+        Py_DECREF(result);
+        return error;
+    }
+    Py_DECREF(error);
+    if (data)
+        memcpy(data, lane->only.data, array_bytes(&lane->only));
+    return result;
 }
 
 static PyObject *half_call(PyObject *capsule, int (*half)(struct caller *))
@@ -144,7 +210,9 @@ static PyObject *generation(PyObject *module, PyObject *nothing)
 static PyMethodDef functions[] = {
     {"generation", generation, METH_NOARGS, "Differs between a process and its forked children."},
     {"open_lane", open_lane, METH_VARARGS, "Maps a lane."},
-    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, "Makes one call."},
+    {"call", NATIVE_FAST(call), "Makes one call."},
+    {"call_with", NATIVE_FAST(call_with),
+     "Also copies the inputs and an only output; False unless they are plain."},
     {"begin", begin, METH_O, "Begins a call; False while an earlier one runs."},
     {"poll", poll_call, METH_O, "True once the call has ended."},
     {NULL, NULL, 0, NULL},
@@ -158,8 +226,9 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     if (process_watch_forks())
         return PyErr_NoMemory();
-    PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddStringConstant(module, "VERSION", WIRE_RELEASE))
+    PyObject *module = array_import_numpy() ? PyModule_Create(&definition) : NULL;
+    if (module && (PyModule_AddFunctions(module, run_functions) ||
+                   PyModule_AddStringConstant(module, "VERSION", WIRE_RELEASE)))
         Py_CLEAR(module);
     return module;
 }

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _buffers, _plans
-from ._arrays import Array, decode_outputs
+from ._arrays import Array
 from ._blocking import BlockingLink, BlockingSession, Pending
 from ._link import SocketPath
 from ._plans import Args
@@ -69,8 +69,11 @@ class Client:
         The op's arguments are keywords, or go in `args` where a name is taken. `timeout` fails the job.
         """
         session = self._session
-        ticket = session.send("run", _plans.job_params(op, args, named, rounds, priority, timeout))
-        return decode_outputs(session.finish(ticket, session.timeout).result["outputs"])
+        if rounds == 1 and priority is None and timeout is None:
+            return session.run(op, {**args, **named} if args else named)
+        return session.outputs(
+            session.send("run", _plans.job_params(op, args, named, rounds, priority, timeout))
+        )
 
     def submit(
         self,

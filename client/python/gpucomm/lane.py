@@ -83,6 +83,8 @@ class _LaneBase:
             link.encode((2, "lane.wake", ({"job": self.job},))),
             request,
             reply,
+            tuple(self._inputs),
+            self._only_array,
         )
         if isinstance(self._caller, str):
             raise from_text(self._caller)
@@ -169,6 +171,15 @@ class Lane(_LaneBase):
         """
         if self._link.generation != _native.generation():
             raise self._unusable()
+        if out is None and not named:
+            with self._lock:
+                outcome = self._caller is not None and _native.call_with(self._caller, timeout, inputs)
+                if outcome is None:
+                    return self._results(None)
+            if type(outcome) is str:
+                raise from_text(outcome)
+            if outcome is not False:
+                return outcome
         only = self._only_array
         simple = only is not None and (
             out is None or (type(out) is np.ndarray and out.dtype is only.dtype and out.shape == only.shape)

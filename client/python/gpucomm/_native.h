@@ -1,0 +1,29 @@
+/* What the files of gpucomm._native share. All of it needs the GIL. */
+#ifndef CLIENT_PYTHON_NATIVE_H
+#define CLIENT_PYTHON_NATIVE_H
+
+#define Py_LIMITED_API 0x030a0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "client/lib/gpucomm.h"
+
+#define NATIVE_FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+
+/* _native_array.c */
+
+/* False with an exception. */
+bool array_import_numpy(void);
+/* Describes a plain ndarray that lies in memory as the protocol's arrays do. False, with no exception, for
+ * anything else. The data lasts as long as the object is left alone. */
+bool array_view(PyObject *object, gpucomm_array *array);
+bool array_same_form(const gpucomm_array *a, const gpucomm_array *b);
+size_t array_bytes(const gpucomm_array *array);
+/* A new ndarray of this dtype and shape, and where to fill it. NULL with an exception. */
+PyObject *array_new(const gpucomm_array *form, void **data);
+
+/* _native_run.c */
+
+extern PyMethodDef run_functions[];
+
+#endif

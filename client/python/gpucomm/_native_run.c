@@ -1,0 +1,279 @@
+/* The usual `run` over the socket: plain arguments, a quick answer, and no other request pending. Whatever is
+ * not usual, errors included, is left to _link.py. With the GIL, but for the wait. */
+#include "client/python/gpucomm/_native.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
+
+#include "client/lib/codec.h"
+#include "client/lib/process.h"
+
+#define MAX_ARGS 32
+#define KEEP_BYTES (1u << 20)
+#define READ_BYTES (64u << 10)
+#define SPARES 4
+/* Small jobs on a GPU are answered within the first. A longer wait offers its core to others while it spins.
+ */
+#define EAGER_NS (30 * NS_PER_US)
+#define SPIN_NS (100 * NS_PER_US)
+#define EAGER_POLLS 16 /* between looks at the clock */
+
+/* An array like one of the last reply's, made while the daemon works. */
+struct spare {
+    gpucomm_array form;
+    PyObject *array; /* or NULL */
+    void *data;
+};
+
+/* Used by the thread that holds the link's read lock. Any thread may stop it. */
+struct reader {
+    int socket; /* -1 once closed */
+    bool on_cpu;
+    unsigned generation;
+    atomic_bool waiting, stopping;
+    struct pool pool;
+    struct spare spares[SPARES];
+    size_t spare_count;
+    char input[READ_BYTES];
+};
+
+/* False for what is not plain, perhaps with an exception. */
+static bool to_value(PyObject *object, gpucomm_value *value, gpucomm_array *array)
+{
+    if (PyFloat_CheckExact(object)) {
+        *value = gpucomm_float(NULL, PyFloat_AsDouble(object));
+    } else if (PyLong_CheckExact(object)) {
+        int overflow;
+        *value = gpucomm_int(NULL, PyLong_AsLongLongAndOverflow(object, &overflow));
+        return !overflow;
+    } else if (PyUnicode_CheckExact(object)) {
+        Py_ssize_t length = 0;
+        const char *text = PyUnicode_AsUTF8AndSize(object, &length);
+        *value = (gpucomm_value){.type = GPUCOMM_TEXT, .count = (size_t)length, .as.text = text};
+        return text;
+    } else if (PyBool_Check(object)) {
+        *value = gpucomm_bool(NULL, object == Py_True);
+    } else if (object == Py_None) {
+        *value = gpucomm_nil(NULL);
+    } else {
+        *value = gpucomm_inline(NULL, array);
+        return array_view(object, array);
+    }
+    return true;
+}
+
+static bool to_arguments(PyObject *dict, gpucomm_value *values, gpucomm_array *arrays, size_t *count)
+{
+    PyObject *key, *object;
+    *count = 0;
+    for (Py_ssize_t position = 0, length; PyDict_Next(dict, &position, &key, &object); ++*count) {
+        const char *name = PyUnicode_AsUTF8AndSize(key, &length);
+        if (*count == MAX_ARGS || !name || strlen(name) != (size_t)length ||
+            !to_value(object, &values[*count], &arrays[*count]))
+            return false;
+        values[*count].key = name;
+    }
+    return true;
+}
+
+static PyObject *pack_run(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    (void)module;
+    static struct bytes output;
+    gpucomm_value params[2], values[MAX_ARGS];
+    gpucomm_array arrays[MAX_ARGS];
+    size_t value_count;
+    if (count != 4 || !PyDict_CheckExact(args[2]))
+        return PyErr_Format(PyExc_TypeError, "pack_run takes a msgid, an op, a dict and an epoch");
+    uint64_t msgid = PyLong_AsUnsignedLongLong(args[0]), epoch = PyLong_AsUnsignedLongLong(args[3]);
+    if (msgid >= UINT32_MAX || epoch == UINT64_MAX || !PyUnicode_CheckExact(args[1]) ||
+        !to_value(args[1], &params[0], arrays) || !to_arguments(args[2], values, arrays, &value_count)) {
+        PyErr_Clear();
+        Py_RETURN_NONE;
+    }
+    params[0].key = "op";
+    params[1] = gpucomm_map("args", values, value_count);
+    struct codec_request request = {
+        .method = "run", .params = params, .count = 2, .msgid = (uint32_t)msgid, .epoch = &epoch};
+    PyObject *data = codec_encode(&output, &request)
+                         ? Py_NewRef(Py_None)
+                         : PyBytes_FromStringAndSize(output.data, (Py_ssize_t)output.end);
+    bytes_consume(&output, output.end, KEEP_BYTES);
+    return data;
+}
+
+static void free_reader(PyObject *capsule)
+{
+    struct reader *reader = PyCapsule_GetPointer(capsule, NULL);
+    for (size_t i = 0; i < SPARES; i++)
+        Py_XDECREF(reader->spares[i].array);
+    pool_free(&reader->pool);
+    PyMem_Free(reader);
+}
+
+static PyObject *open_reader(PyObject *module, PyObject *args)
+{
+    (void)module;
+    int socket, on_cpu;
+    if (!PyArg_ParseTuple(args, "ip", &socket, &on_cpu))
+        return NULL;
+    struct reader *reader = PyMem_Calloc(1, sizeof *reader);
+    if (!reader)
+        return PyErr_NoMemory();
+    reader->socket = socket;
+    reader->on_cpu = on_cpu;
+    reader->generation = process_generation;
+    PyObject *capsule = PyCapsule_New(reader, NULL, free_reader);
+    if (!capsule)
+        PyMem_Free(reader);
+    return capsule;
+}
+
+/* The waiting thread needs no GIL to stop, and cannot start again while we hold it. */
+static PyObject *stop_reader(PyObject *module, PyObject *args)
+{
+    (void)module;
+    PyObject *capsule;
+    int for_good;
+    struct reader *reader =
+        PyArg_ParseTuple(args, "Op", &capsule, &for_good) ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+    if (!reader)
+        return NULL;
+    reader->stopping = true;
+    while (reader->generation == process_generation && reader->waiting)
+        sched_yield();
+    reader->stopping = false;
+    if (for_good)
+        reader->socket = -1;
+    Py_RETURN_NONE;
+}
+
+/* The number of bytes that came, without the GIL. */
+static size_t spin(struct reader *reader)
+{
+    int64_t started_ns = process_now_ns();
+    for (int64_t taken_ns = 0; taken_ns < SPIN_NS && !reader->stopping;
+         taken_ns = process_now_ns() - started_ns) {
+        bool eager = !reader->on_cpu && taken_ns < EAGER_NS;
+        if (!eager)
+            sched_yield();
+        for (int polls = eager ? EAGER_POLLS : 1; polls; polls--) {
+            ssize_t size = recv(reader->socket, reader->input, sizeof reader->input, 0);
+            if (size >= 0 || errno != EAGAIN)
+                return size > 0 ? (size_t)size : 0;
+        }
+    }
+    return 0;
+}
+
+static void make_spares(struct reader *reader)
+{
+    for (struct spare *spare = reader->spares; spare < reader->spares + reader->spare_count; spare++) {
+        if (!spare->array && !(spare->array = array_new(&spare->form, &spare->data)))
+            PyErr_Clear();
+    }
+    reader->spare_count = 0;
+}
+
+static PyObject *from_array(struct reader *reader, const gpucomm_array *array)
+{
+    struct spare spare = {0};
+    if (reader->spare_count < SPARES) {
+        struct spare *kept = &reader->spares[reader->spare_count++];
+        spare = *kept;
+        *kept = (struct spare){.form = *array};
+    }
+    if (!spare.array || !array_same_form(&spare.form, array)) {
+        Py_XDECREF(spare.array);
+        spare.array = array_new(array, &spare.data);
+    }
+    if (spare.array)
+        memcpy(spare.data, array->data, array_bytes(array));
+    return spare.array;
+}
+
+/* NULL for what is not plain, perhaps with an exception. */
+static PyObject *from_value(struct reader *reader, const gpucomm_value *value)
+{
+    gpucomm_array array;
+    switch (value->type) {
+    case GPUCOMM_INT:
+        return PyLong_FromLongLong(value->as.integer);
+    case GPUCOMM_UINT:
+        return PyLong_FromUnsignedLongLong(value->as.natural);
+    case GPUCOMM_FLOAT:
+        return PyFloat_FromDouble(value->as.real);
+    default:
+        return gpucomm_to_array(value, &array) && array.data ? from_array(reader, &array) : NULL;
+    }
+}
+
+/* NULL unless the input is exactly the good reply to this request; perhaps with an exception. */
+static PyObject *read_outputs(struct reader *reader, size_t size, unsigned long msgid)
+{
+    struct codec_reply reply;
+    if (!codec_decode(reader->input, size, &reply) || reply.msgid != msgid || reply.error)
+        return NULL;
+    const gpucomm_value *outputs = gpucomm_get(codec_result(&reply, &reader->pool), "outputs");
+    if (!outputs || outputs->type != GPUCOMM_MAP || reply.end != reader->input + size)
+        return NULL;
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < outputs->count; i++) {
+        PyObject *object = from_value(reader, &outputs->as.items[i]);
+        PyObject *key = object ? PyUnicode_FromString(outputs->as.items[i].key) : NULL;
+        if (!key || PyDict_SetItem(dict, key, object))
+            Py_CLEAR(dict);
+        Py_XDECREF(key);
+        Py_XDECREF(object);
+    }
+    return dict;
+}
+
+/* What was read is accounted for before this returns, so an interruption cannot lose it: either the ticket is
+ * gone, or the bytes are in `unread`. */
+static PyObject *take_run(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    (void)module;
+    if (count != 4)
+        return PyErr_Format(PyExc_TypeError, "take_run takes a reader, a msgid, the tickets and a list");
+    PyObject *msgid = args[1], *tickets = args[2], *unread = args[3];
+    struct reader *reader = PyCapsule_GetPointer(args[0], NULL);
+    if (!reader)
+        return NULL;
+    make_spares(reader);
+    if (reader->socket < 0 || reader->generation != process_generation || PyDict_Size(tickets) != 1)
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    reader->waiting = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    size_t size = spin(reader);
+    atomic_store_explicit(&reader->waiting, false, memory_order_release);
+    PyEval_RestoreThread(thread);
+    if (!size)
+        Py_RETURN_NONE;
+    PyObject *outputs = read_outputs(reader, size, PyLong_AsUnsignedLong(msgid));
+    if (outputs && !PyDict_DelItem(tickets, msgid))
+        return outputs;
+    Py_XDECREF(outputs);
+    PyErr_Clear();
+    PyObject *data = PyBytes_FromStringAndSize(reader->input, (Py_ssize_t)size);
+    bool kept = data && !PyList_Append(unread, data);
+    Py_XDECREF(data);
+    if (kept)
+        Py_RETURN_NONE;
+    /* Nothing after the lost bytes could be trusted, so none of it is left to read. */
+    shutdown(reader->socket, SHUT_RDWR);
+    while (recv(reader->socket, reader->input, sizeof reader->input, 0) > 0)
+        continue;
+    return NULL;
+}
+
+PyMethodDef run_functions[] = {
+    {"pack_run", NATIVE_FAST(pack_run), "A `run` request; None unless its arguments are plain."},
+    {"open_reader", open_reader, METH_VARARGS, "What take_run needs for one socket."},
+    {"stop_reader", stop_reader, METH_VARARGS, "Ends another thread's take_run, or also all later ones."},
+    {"take_run", NATIVE_FAST(take_run),
+     "The outputs of the only pending request, if they come soon; else None."},
+    {NULL, NULL, 0, NULL},
+};
