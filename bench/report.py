@@ -1,4 +1,4 @@
-"""Rewrites the table and the plot of docs/benchmarks.md from the JSON of a run. The plot needs matplotlib."""
+"""Rewrites the figures of docs/benchmarks.md and README.md from a run's JSON. The plot needs matplotlib."""
 
 import argparse
 import json
@@ -16,6 +16,18 @@ GENERATED = re.compile(
 )
 PLOT = "benchmarks.svg"
 PLOTTED = ("lane", "socket", "python-lane", "python-socket", "knn-10k", "knn-100k", "heat", "shell")
+# The README's rows, in words for someone who has read nothing else.
+HEADLINES = {
+    "lane": "1 KiB in and out, by lane",
+    "socket": "1 KiB in and out, by socket",
+    "python-lane": "1 KiB from Python, by lane",
+    "shell": "a whole command from a shell",
+    "knn-100k": "top 10 of 100,000 × 384, one query",
+    "knn-crowd": "that search from 8 processes",
+    "knn-crowd-memory": "device memory for those 8",
+    "axpy": "`y += a x` over 1 GiB",
+    "neighbour-resident": "another process's kernel, beside the worker",
+}
 # Each series has a shape of its own as well as a colour, and a height of its own so that none hides another.
 SERIES = (
     ("ours", "gpucommd", "#0072b2", "o", -0.22),
@@ -36,10 +48,25 @@ def caption(run: dict[str, Any]) -> str:
     )
 
 
-def markdown(run: dict[str, Any]) -> str:
-    def table_line(*cells: str) -> str:
-        return "| " + " | ".join(cells) + " |"
+def table_line(*cells: str) -> str:
+    return "| " + " | ".join(cells) + " |"
 
+
+def headlines(run: dict[str, Any]) -> list[str]:
+    if not run["on_card"]:
+        return ["No run on a GPU has been recorded."]
+    lines = [table_line("what", "gpucommd", "baseline", "which is", "one CPU core"), "|" + "---|" * 5]
+    rows = {row["name"]: row for row in run["rows"]}
+    for name, title in HEADLINES.items():
+        if row := rows.get(name):
+            ours, baseline, core = (
+                table.percentile_cells(row, role)[0] for role in ("ours", "baseline", "core")
+            )
+            lines.append(table_line(title, ours, baseline, row["against"], core))
+    return [*lines, "", caption(run)]
+
+
+def results(run: dict[str, Any]) -> list[str]:
     lines = [
         caption(run),
         "",
@@ -62,7 +89,16 @@ def markdown(run: dict[str, Any]) -> str:
                 lines.append(
                     table_line(f"`{name}`", quantity(figure["p50"], TIME), quantity(figure["p99"], TIME))
                 )
-    return "\n" + "\n".join(lines) + "\n\n"
+    return lines
+
+
+def rewritten(page: Path, lines: list[str]) -> str:
+    text, count = GENERATED.subn(
+        lambda found: "\n".join([found[1], *lines, "", found[2]]), page.read_text(encoding="utf-8")
+    )
+    if not count:
+        sys.exit(f"{page} lacks the two comments between which the results go")
+    return text
 
 
 def plot(run: dict[str, Any], path: Path) -> None:
@@ -102,23 +138,19 @@ def plot(run: dict[str, Any], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("json", type=Path, help="as written by `bench/run.py --json`")
-    parser.add_argument(
-        "--page", type=Path, default=ROOT / "docs" / "benchmarks.md", help="the plot goes beside it"
-    )
+    parser.add_argument("--root", type=Path, default=ROOT, help="the folder that holds README.md and docs/")
     arguments = parser.parse_args()
+    readme, page = arguments.root / "README.md", arguments.root / "docs" / "benchmarks.md"
     try:
         run = json.loads(arguments.json.read_text())
-        page = arguments.page.read_text(encoding="utf-8")
         if not isinstance(run, dict) or run.get("format") != 1:
             sys.exit(f"{arguments.json} was not written by bench/run.py")
-        if not GENERATED.search(page):
-            sys.exit(f"{arguments.page} lacks the two comments between which the results go")
-        plot(run, arguments.page.with_name(PLOT))
+        texts = {readme: rewritten(readme, headlines(run)), page: rewritten(page, results(run))}
+        plot(run, page.with_name(PLOT))
+        for path, text in texts.items():
+            path.write_text(text, encoding="utf-8")
     except (OSError, ImportError, json.JSONDecodeError) as error:
         sys.exit(f"{parser.prog}: {error}")
-    arguments.page.write_text(
-        GENERATED.sub(lambda found: found[1] + markdown(run) + found[2], page), encoding="utf-8"
-    )
 
 
 if __name__ == "__main__":

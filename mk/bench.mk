@@ -1,4 +1,4 @@
-# The benchmarks: the measuring programs, a run of them, and the figures in docs/benchmarks.md.
+# The benchmarks: the measuring programs, a run of them, and the figures in docs/benchmarks.md and README.md.
 
 BENCH_FLAGS ?=
 BENCH_JSON ?= $(BUILD)/bench.json

@@ -103,12 +103,18 @@ def test_the_report_replaces_the_results_and_keeps_the_method(tmp_path):
         "figures": {},
     }
     (tmp_path / "run.json").write_text(json.dumps(run))
-    page = Path(shutil.copy(ROOT / "docs/benchmarks.md", tmp_path))
+    (tmp_path / "docs").mkdir()
+    page = Path(shutil.copy(ROOT / "docs/benchmarks.md", tmp_path / "docs"))
+    readme = Path(shutil.copy(ROOT / "README.md", tmp_path))
+    limits = readme.read_text().partition("## Limits")[2]
     method = page.read_text().partition("## Method")[2]
     subprocess.run(
-        [sys.executable, ROOT / "bench/report.py", tmp_path / "run.json", "--page", page], check=True
+        [sys.executable, ROOT / "bench/report.py", tmp_path / "run.json", "--root", tmp_path], check=True
     )
     assert "| 1.25 µs |  | best launch route | 5 µs |  | 0.25× | ≤ 0.45× | yes |" in page.read_text()
     assert "| `socket` | socket," not in page.read_text()
     assert method and page.read_text().endswith(method)
-    assert "1.25 µs" in (tmp_path / "benchmarks.svg").read_text()
+    assert "1.25 µs" in (tmp_path / "docs/benchmarks.svg").read_text()
+    assert "by lane | 1.25 µs | 5 µs | best launch route | skipped |" in readme.read_text()
+    assert "by socket" not in readme.read_text()
+    assert limits and readme.read_text().endswith(limits)
