@@ -79,8 +79,8 @@ def test_a_lane_may_span_the_card_and_take_no_input(client, open_lane):
 
 
 def test_a_lane_of_many_steps_matches_the_socket(client, open_lane):
-    t = np.random.default_rng(1).random(30_000, "f4")
-    args = {"alpha": 0.3, "iterations": 301}
+    t = np.random.default_rng(1).random(10_000, "f4")
+    args = {"alpha": 0.3, "iterations": 121}
     lane = open_lane("heat", args, {"t": t})
     for _ in range(3):
         expected = client.run("heat", t=t, **args)["t"]

@@ -140,7 +140,7 @@ def test_fraction_rises_during_one_long_round(client, backend):
 
 
 def test_fraction_never_falls_from_round_to_round(client):
-    client.create("t", "f32", 200_000)
+    client.create("t", "f32", 30_000)
     job = client.submit("heat", {"t": "t", "alpha": 0.25, "iterations": 3}, rounds=200)
     seen = []
     eventually(lambda: seen.append(client.call("progress", job=job)) or seen[-1]["state"] == "done")

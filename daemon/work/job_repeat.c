@@ -29,7 +29,7 @@ static struct repeat {
 
 static struct repeat *repeat_of(const struct conn *conn)
 {
-    return &repeats[conn->fd % REPEATS];
+    return &repeats[(unsigned)conn->fd % REPEATS];
 }
 
 /* The field among `fields` whose data comes first in the request. */
