@@ -22,7 +22,7 @@ from ._link import (
     Unsent,
     try_connect,
 )
-from ._native import generation, open_reader, pack_run, stop_reader, take_run
+from ._native import generation, open_reader, stop_reader
 from ._plans import Plan
 from .errors import Disconnected, Error, Timeout
 
@@ -45,7 +45,9 @@ class BlockingLink(Link):
         self._write_lock = threading.Lock()
         self._read_lock = threading.Lock()
         self._changed = threading.Condition()
-        self._followers = 0
+        self.followers = 0
+        self._unsent: list[bytes] = []  # the rest of a request that try_run could not send at once
+        self.parts: tuple[object, ...] = ()  # what try_run needs, in the order of its `enum part`
         self._readable = select.poll()
         self._readable.register(connection, select.POLLIN)
 
@@ -62,6 +64,16 @@ class BlockingLink(Link):
             link.wait(ticket, timeout)
             link.greet(ticket)
             link._reader = open_reader(connection.fileno(), link.on_cpu)
+            link.parts = (
+                link._reader,
+                link._tickets,
+                Ticket,
+                link._unsent,
+                link._unread,
+                link._write_lock.locked,
+                link._read_lock.acquire,
+                link._read_lock.release,
+            )
         except BaseException:
             link.close()
             raise
@@ -75,33 +87,15 @@ class BlockingLink(Link):
             self._write(data, timeout)
         return ticket
 
-    def run(self, op: str, args: Params, epoch: int | None, timeout: float | None) -> Params | Ticket | None:
-        """A quick way for a `run` with plain arguments on an idle link; otherwise None, and nothing is sent.
-
-        Gives the outputs if they come soon, or else a ticket to wait for.
-        """
-        tickets = self._tickets
-        with self._write_lock:
-            msgid = self._last_msgid + 1
-            if tickets or self.failure is not None or (data := pack_run(msgid, op, args, epoch)) is None:
-                return None
-            ticket = tickets[msgid] = Ticket()
-            ticket.link = self
-            self._last_msgid = msgid
-            if self.failure is not None:  # closed meanwhile, too early to end this ticket
-                return None
-            reads = self._reads
-            self._write(data, timeout)
-        outputs = None
-        if self._read_lock.acquire(False):
-            try:
-                if self._reads == reads:  # or else another thread may have read a part of the reply
-                    outputs = take_run(self._reader, msgid, tickets, self._unread)
-            finally:
-                self._read_lock.release()
-                if self._followers:
-                    self._tell_followers()
-        return ticket if outputs is None else outputs
+    def adopt(self, ticket: Ticket, timeout: float | None) -> Ticket:
+        """Takes over a request that try_run has begun."""
+        ticket.link = self
+        if self._unsent:
+            with self._write_lock, contextlib.suppress(Unsent):  # which has ended the ticket
+                if self._unsent:
+                    self._write(b"", timeout)
+        self.tell_followers()
+        return ticket
 
     def close(self, reason: str = CLOSED) -> None:
         if self._reader is not None:
@@ -116,6 +110,8 @@ class BlockingLink(Link):
     def _write(self, data: bytes, timeout: float | None) -> None:
         sent = 0
         try:
+            if self._unsent:
+                data = self._unsent.pop() + data
             try:
                 sent = self.socket.send(data, SEND_FLAGS)
             except BlockingIOError:
@@ -143,7 +139,7 @@ class BlockingLink(Link):
         with self._read_lock:
             while self.failure is None and self.receive():
                 pass
-        self._tell_followers()
+        self.tell_followers()
 
     def _wait_for_room(self, deadline: float) -> None:
         """Reads meanwhile, since the daemon stops reading from a client that leaves its replies unread."""
@@ -162,7 +158,7 @@ class BlockingLink(Link):
         finally:
             if reading:
                 self._read_lock.release()
-                self._tell_followers()
+                self.tell_followers()
 
     def wait(self, ticket: Ticket, timeout: float | None) -> None:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -172,8 +168,7 @@ class BlockingLink(Link):
                     self._lead(ticket, deadline)
                 finally:
                     self._read_lock.release()
-                    if self._followers:
-                        self._tell_followers()
+                    self.tell_followers()
             else:
                 self._follow(ticket, deadline)
             if not ticket.done and time.monotonic() >= deadline:
@@ -198,16 +193,17 @@ class BlockingLink(Link):
 
     def _follow(self, ticket: Ticket, deadline: float) -> None:
         with self._changed:
-            self._followers += 1
+            self.followers += 1
             try:
                 if not ticket.done and self._read_lock.locked():
                     self._changed.wait(min(deadline - time.monotonic(), SLEEP_S))
             finally:
-                self._followers -= 1
+                self.followers -= 1
 
-    def _tell_followers(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+    def tell_followers(self) -> None:
+        if self.followers:
+            with self._changed:
+                self._changed.notify_all()
 
 
 class BlockingSession(Session):
@@ -245,19 +241,6 @@ class BlockingSession(Session):
             return link.send(method, params, self.timeout)
         except Unsent as error:
             raise Disconnected(error.message) from None
-
-    def run(self, op: str, args: Params) -> Params:
-        """A `run` with no options."""
-        link = self.link
-        try:
-            outcome = (
-                link.run(op, args, self.epoch, self.timeout) if link.generation == generation() else None
-            )
-        except Unsent:
-            outcome = None
-        if isinstance(outcome, dict):
-            return outcome
-        return self.outputs(outcome or self.send("run", {"op": op, "args": args}))
 
     def outputs(self, ticket: Ticket) -> Params:
         return decode_outputs(self.finish(ticket, self.timeout).result["outputs"])

@@ -108,8 +108,7 @@ class Link:
         )
         self._chunk = memoryview(bytearray(READ_BYTES))
         self._chunks = [self._chunk]
-        self._reads = 0
-        self._unread: list[bytes] = []  # taken from the socket by take_run, which left them to `receive`
+        self._unread: list[bytes] = []  # taken from the socket by try_run, which left them to `receive`
         _links.add(self)
 
     @property
@@ -179,7 +178,6 @@ class Link:
         """
         try:
             self._unpacker.feed(self._unread.pop() if self._unread else self._read())
-            self._reads += 1
             for kind, msgid, error, result in self._unpacker:
                 if kind != 1 or not (error is None or type(error) is str):
                     raise ValueError

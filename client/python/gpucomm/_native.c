@@ -1,5 +1,5 @@
-/* gpucomm._native: libgpucomm's lane calls and fork count, for Python. lane.py keeps to one thread at a time.
- * A failure is returned as its "CODE: text", since the exception classes are Python's. */
+/* gpucomm._native: libgpucomm's lane calls and fork count, for Python. A lane's lock keeps to one thread at a
+ * time. A failure is returned as its "CODE: text", since the exception classes are Python's. */
 #include "client/python/gpucomm/_native.h"
 
 #include "client/lib/caller.h"
@@ -14,11 +14,30 @@
 struct lane {
     struct caller caller;
     PyObject *held; /* the wake-up, and views that keep the payloads in place */
-    bool has_only;
-    gpucomm_array only; /* the output, where there is just one and it is an array */
+    bool plain;     /* there is just one output, an array, and what follows is filled in */
+    gpucomm_array only;
     Py_ssize_t input_count;
     gpucomm_array inputs[]; /* these and `only` lie in the payloads */
 };
+
+static PyObject *without_waiting; /* the arguments (False,) */
+
+bool lock_try(PyObject *acquire)
+{
+    PyObject *taken = PyObject_Call(acquire, without_waiting, NULL);
+    if (!taken)
+        PyErr_Clear();
+    Py_XDECREF(taken);
+    return taken == Py_True;
+}
+
+void lock_release(PyObject *release)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(PyObject_CallNoArgs(release));
+    PyErr_Restore(type, value, traceback);
+}
 
 static PyObject *error_text(void)
 {
@@ -65,12 +84,10 @@ static PyObject *open_lane(PyObject *module, PyObject *args)
     struct lane *lane = PyMem_Calloc(1, sizeof *lane + (size_t)input_count * sizeof *lane->inputs);
     if (!lane)
         return PyErr_NoMemory();
-    lane->has_only = array_view(only, &lane->only);
+    lane->plain = array_view(only, &lane->only);
     lane->input_count = input_count;
-    for (Py_ssize_t i = 0; i < input_count; i++) {
-        if (!array_view(PyTuple_GetItem(inputs, i), &lane->inputs[i]))
-            lane->input_count = -1;
-    }
+    for (Py_ssize_t i = 0; lane->plain && i < input_count; i++)
+        lane->plain = array_view(PyTuple_GetItem(inputs, i), &lane->inputs[i]);
     if (caller_open(&lane->caller, &setup, memfd)) {
         free_lane(lane);
         return error_text();
@@ -150,19 +167,12 @@ static bool fill(struct lane *lane, PyObject *inputs)
     return true;
 }
 
-static PyObject *call_with(PyObject *module, PyObject *const *args, Py_ssize_t count)
+static PyObject *call_for_array(struct lane *lane, double timeout_s)
 {
-    (void)module;
-    double timeout_s;
-    struct lane *lane = parse_call(args, count == 3 && PyTuple_CheckExact(args[2]), &timeout_s);
-    if (!lane)
-        return NULL;
-    if (!fill(lane, args[2]))
-        Py_RETURN_FALSE;
     int code = caller_begin(&lane->caller);
     /* The result is allocated while the worker computes it. */
-    void *data = NULL;
-    PyObject *result = lane->has_only ? array_new(&lane->only, &data) : Py_NewRef(Py_None);
+    void *data;
+    PyObject *result = array_new(&lane->only, &data);
     if (!result) {
         caller_give_up(&lane->caller, !code, GPUCOMM_NO_MEMORY);
         return NULL;
@@ -173,9 +183,32 @@ static PyObject *call_with(PyObject *module, PyObject *const *args, Py_ssize_t c
         return error;
     }
     Py_DECREF(error);
-    if (data)
-        memcpy(data, lane->only.data, array_bytes(&lane->only));
+    memcpy(data, lane->only.data, array_bytes(&lane->only));
     return result;
+}
+
+static PyObject *try_call(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    (void)module;
+    double timeout_s;
+    struct lane *lane = parse_call(args, count == 5 && PyTuple_CheckExact(args[2]), &timeout_s);
+    if (!lane)
+        return NULL;
+    if (!lane->plain || !lock_try(args[3]))
+        Py_RETURN_NONE;
+    PyObject *result = fill(lane, args[2]) ? call_for_array(lane, timeout_s) : Py_NewRef(Py_None);
+    lock_release(args[4]);
+    return result;
+}
+
+static PyObject *close_lane(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    struct lane *lane = PyCapsule_GetPointer(capsule, NULL);
+    if (!lane)
+        return NULL;
+    caller_close(&lane->caller);
+    Py_RETURN_NONE;
 }
 
 static PyObject *half_call(PyObject *capsule, int (*half)(struct caller *))
@@ -211,8 +244,9 @@ static PyMethodDef functions[] = {
     {"generation", generation, METH_NOARGS, "Differs between a process and its forked children."},
     {"open_lane", open_lane, METH_VARARGS, "Maps a lane."},
     {"call", NATIVE_FAST(call), "Makes one call."},
-    {"call_with", NATIVE_FAST(call_with),
-     "Also copies the inputs and an only output; False unless they are plain."},
+    {"try_call", NATIVE_FAST(try_call),
+     "A whole call, under a lock that is free, from plain arrays to one; or None."},
+    {"close_lane", close_lane, METH_O, "Unmaps a lane."},
     {"begin", begin, METH_O, "Begins a call; False while an earlier one runs."},
     {"poll", poll_call, METH_O, "True once the call has ended."},
     {NULL, NULL, 0, NULL},
@@ -226,7 +260,8 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     if (process_watch_forks())
         return PyErr_NoMemory();
-    PyObject *module = array_import_numpy() ? PyModule_Create(&definition) : NULL;
+    without_waiting = PyTuple_Pack(1, Py_False);
+    PyObject *module = without_waiting && array_import_numpy() ? PyModule_Create(&definition) : NULL;
     if (module && (PyModule_AddFunctions(module, run_functions) ||
                    PyModule_AddStringConstant(module, "VERSION", WIRE_RELEASE)))
         Py_CLEAR(module);

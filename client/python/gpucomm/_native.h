@@ -10,6 +10,13 @@
 
 #define NATIVE_FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
 
+/* _native.c */
+
+/* These take the bound `acquire` and `release` of a threading.Lock. They neither wait nor run Python code,
+ * and the second keeps a pending exception. */
+bool lock_try(PyObject *acquire);
+void lock_release(PyObject *release);
+
 /* _native_array.c */
 
 /* False with an exception. */

@@ -1,5 +1,8 @@
 /* The usual `run` over the socket: plain arguments, a quick answer, and no other request pending. Whatever is
- * not usual, errors included, is left to _link.py. With the GIL, but for the wait. */
+ * not usual, errors included, is left to _blocking.py. With the GIL, but for the wait.
+ *
+ * No Python code runs between the look at an idle link and the taking of its read lock. So the request can
+ * leave first, and the bookkeeping is done while the daemon works. */
 #include "client/python/gpucomm/_native.h"
 
 #include <errno.h>
@@ -14,11 +17,16 @@
 #define KEEP_BYTES (1u << 20)
 #define READ_BYTES (64u << 10)
 #define SPARES 4
+#define FIRST_MSGID 0x80000000u /* any will do, as no other request is pending */
 /* Small jobs on a GPU are answered within the first. A longer wait offers its core to others while it spins.
  */
 #define EAGER_NS (30 * NS_PER_US)
 #define SPIN_NS (100 * NS_PER_US)
 #define EAGER_POLLS 16 /* between looks at the clock */
+
+/* The members of BlockingLink.parts. They come with each call, as Python's collector cannot see what a
+ * capsule holds. */
+enum part { READER, TICKETS, TICKET_CLASS, UNSENT, UNREAD, IS_WRITING, LOCK_READING, UNLOCK_READING, PARTS };
 
 /* An array like one of the last reply's, made while the daemon works. */
 struct spare {
@@ -33,6 +41,8 @@ struct reader {
     bool on_cpu;
     unsigned generation;
     atomic_bool waiting, stopping;
+    uint32_t msgid;
+    PyObject *ticket; /* a blank one, used again until it has to be handed out; or NULL */
     struct pool pool;
     struct spare spares[SPARES];
     size_t spare_count;
@@ -78,30 +88,58 @@ static bool to_arguments(PyObject *dict, gpucomm_value *values, gpucomm_array *a
     return true;
 }
 
-static PyObject *pack_run(PyObject *module, PyObject *const *args, Py_ssize_t count)
+static bool is_idle(const struct reader *reader, PyObject *parts)
 {
-    (void)module;
+    if (reader->socket < 0 || reader->generation != process_generation ||
+        PyDict_Size(PyTuple_GetItem(parts, TICKETS)))
+        return false;
+    PyObject *writing = PyObject_CallNoArgs(PyTuple_GetItem(parts, IS_WRITING));
+    Py_XDECREF(writing);
+    return writing == Py_False;
+}
+
+/* Adds bytes to one of the link's lists. Nothing after lost bytes could be trusted, so that ends the
+ * connection. */
+static bool hand_over(struct reader *reader, PyObject *list, const char *data, size_t size)
+{
+    PyObject *bytes = PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
+    bool kept = bytes && !PyList_Append(list, bytes);
+    Py_XDECREF(bytes);
+    if (!kept) {
+        shutdown(reader->socket, SHUT_RDWR);
+        while (recv(reader->socket, reader->input, sizeof reader->input, 0) > 0)
+            continue;
+    }
+    return kept;
+}
+
+enum sent { SENT_NOTHING, SENT_PART, SENT_ALL, SENT_AND_FAILED };
+
+/* `args` are the op, its arguments and the epoch. SENT_NOTHING may leave an exception. */
+static enum sent send_run(struct reader *reader, PyObject *parts, PyObject *const *args)
+{
     static struct bytes output;
     gpucomm_value params[2], values[MAX_ARGS];
     gpucomm_array arrays[MAX_ARGS];
-    size_t value_count;
-    if (count != 4 || !PyDict_CheckExact(args[2]))
-        return PyErr_Format(PyExc_TypeError, "pack_run takes a msgid, an op, a dict and an epoch");
-    uint64_t msgid = PyLong_AsUnsignedLongLong(args[0]), epoch = PyLong_AsUnsignedLongLong(args[3]);
-    if (msgid >= UINT32_MAX || epoch == UINT64_MAX || !PyUnicode_CheckExact(args[1]) ||
-        !to_value(args[1], &params[0], arrays) || !to_arguments(args[2], values, arrays, &value_count)) {
-        PyErr_Clear();
-        Py_RETURN_NONE;
-    }
+    size_t count;
+    uint64_t epoch = PyLong_AsUnsignedLongLong(args[2]);
+    if (epoch == UINT64_MAX || !PyUnicode_CheckExact(args[0]) || !to_value(args[0], &params[0], arrays) ||
+        !to_arguments(args[1], values, arrays, &count) || !is_idle(reader, parts))
+        return SENT_NOTHING;
     params[0].key = "op";
-    params[1] = gpucomm_map("args", values, value_count);
+    params[1] = gpucomm_map("args", values, count);
+    reader->msgid =
+        reader->msgid < FIRST_MSGID || reader->msgid == UINT32_MAX - 1 ? FIRST_MSGID : reader->msgid + 1;
     struct codec_request request = {
-        .method = "run", .params = params, .count = 2, .msgid = (uint32_t)msgid, .epoch = &epoch};
-    PyObject *data = codec_encode(&output, &request)
-                         ? Py_NewRef(Py_None)
-                         : PyBytes_FromStringAndSize(output.data, (Py_ssize_t)output.end);
+        .method = "run", .params = params, .count = 2, .msgid = reader->msgid, .epoch = &epoch};
+    ssize_t size =
+        codec_encode(&output, &request) ? 0 : send(reader->socket, output.data, output.end, MSG_NOSIGNAL);
+    enum sent sent = size <= 0 ? SENT_NOTHING : (size_t)size == output.end ? SENT_ALL : SENT_PART;
+    if (sent == SENT_PART &&
+        !hand_over(reader, PyTuple_GetItem(parts, UNSENT), output.data + size, output.end - (size_t)size))
+        sent = SENT_AND_FAILED;
     bytes_consume(&output, output.end, KEEP_BYTES);
-    return data;
+    return sent;
 }
 
 static void free_reader(PyObject *capsule)
@@ -109,6 +147,7 @@ static void free_reader(PyObject *capsule)
     struct reader *reader = PyCapsule_GetPointer(capsule, NULL);
     for (size_t i = 0; i < SPARES; i++)
         Py_XDECREF(reader->spares[i].array);
+    Py_XDECREF(reader->ticket);
     pool_free(&reader->pool);
     PyMem_Free(reader);
 }
@@ -211,10 +250,10 @@ static PyObject *from_value(struct reader *reader, const gpucomm_value *value)
 }
 
 /* NULL unless the input is exactly the good reply to this request; perhaps with an exception. */
-static PyObject *read_outputs(struct reader *reader, size_t size, unsigned long msgid)
+static PyObject *read_outputs(struct reader *reader, size_t size)
 {
     struct codec_reply reply;
-    if (!codec_decode(reader->input, size, &reply) || reply.msgid != msgid || reply.error)
+    if (!codec_decode(reader->input, size, &reply) || reply.msgid != reader->msgid || reply.error)
         return NULL;
     const gpucomm_value *outputs = gpucomm_get(codec_result(&reply, &reader->pool), "outputs");
     if (!outputs || outputs->type != GPUCOMM_MAP || reply.end != reader->input + size)
@@ -231,20 +270,15 @@ static PyObject *read_outputs(struct reader *reader, size_t size, unsigned long 
     return dict;
 }
 
-/* What was read is accounted for before this returns, so an interruption cannot lose it: either the ticket is
- * gone, or the bytes are in `unread`. */
-static PyObject *take_run(PyObject *module, PyObject *const *args, Py_ssize_t count)
+/* With the read lock. Gives the outputs, or None, or NULL with an exception. What was read is accounted for
+ * before Python can be interrupted: either the ticket is gone, or the bytes are among the link's unread ones.
+ */
+static PyObject *take_reply(struct reader *reader, PyObject *parts, PyObject *msgid)
 {
-    (void)module;
-    if (count != 4)
-        return PyErr_Format(PyExc_TypeError, "take_run takes a reader, a msgid, the tickets and a list");
-    PyObject *msgid = args[1], *tickets = args[2], *unread = args[3];
-    struct reader *reader = PyCapsule_GetPointer(args[0], NULL);
-    if (!reader)
-        return NULL;
+    PyObject *tickets = PyTuple_GetItem(parts, TICKETS);
     make_spares(reader);
-    if (reader->socket < 0 || reader->generation != process_generation || PyDict_Size(tickets) != 1)
-        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    if (reader->socket < 0 || PyDict_Size(tickets) != 1)
+        Py_RETURN_NONE;
     reader->waiting = true;
     PyThreadState *thread = PyEval_SaveThread();
     size_t size = spin(reader);
@@ -252,28 +286,66 @@ static PyObject *take_run(PyObject *module, PyObject *const *args, Py_ssize_t co
     PyEval_RestoreThread(thread);
     if (!size)
         Py_RETURN_NONE;
-    PyObject *outputs = read_outputs(reader, size, PyLong_AsUnsignedLong(msgid));
+    PyObject *outputs = read_outputs(reader, size);
     if (outputs && !PyDict_DelItem(tickets, msgid))
         return outputs;
     Py_XDECREF(outputs);
     PyErr_Clear();
-    PyObject *data = PyBytes_FromStringAndSize(reader->input, (Py_ssize_t)size);
-    bool kept = data && !PyList_Append(unread, data);
-    Py_XDECREF(data);
-    if (kept)
-        Py_RETURN_NONE;
-    /* Nothing after the lost bytes could be trusted, so none of it is left to read. */
-    shutdown(reader->socket, SHUT_RDWR);
-    while (recv(reader->socket, reader->input, sizeof reader->input, 0) > 0)
-        continue;
-    return NULL;
+    return hand_over(reader, PyTuple_GetItem(parts, UNREAD), reader->input, size) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *await_reply(struct reader *reader, PyObject *parts, bool whole, PyObject *ticket)
+{
+    PyObject *msgid = PyLong_FromUnsignedLong(reader->msgid), *outputs;
+    if (!msgid || PyDict_SetItem(PyTuple_GetItem(parts, TICKETS), msgid, ticket)) {
+        outputs = NULL;
+    } else if (whole && lock_try(PyTuple_GetItem(parts, LOCK_READING))) {
+        outputs = take_reply(reader, parts, msgid);
+        lock_release(PyTuple_GetItem(parts, UNLOCK_READING));
+    } else {
+        outputs = Py_NewRef(Py_None);
+    }
+    Py_XDECREF(msgid);
+    return outputs;
+}
+
+static PyObject *try_run(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    (void)module;
+    if (count != 4 || !PyTuple_CheckExact(args[0]) || PyTuple_Size(args[0]) != PARTS ||
+        !PyDict_CheckExact(args[2]))
+        return PyErr_Format(PyExc_TypeError, "try_run takes a link's parts, an op, a dict and an epoch");
+    PyObject *parts = args[0];
+    struct reader *reader = PyCapsule_GetPointer(PyTuple_GetItem(parts, READER), NULL);
+    if (!reader)
+        return NULL;
+    PyObject *ticket =
+        reader->ticket ? reader->ticket : PyObject_CallNoArgs(PyTuple_GetItem(parts, TICKET_CLASS));
+    if (!ticket)
+        return NULL;
+    if (ticket == reader->ticket)
+        reader->ticket = NULL;
+    enum sent sent = send_run(reader, parts, args + 1);
+    PyObject *outcome = NULL;
+    if (sent == SENT_NOTHING) {
+        PyErr_Clear();
+        outcome = Py_NewRef(Py_None);
+    } else if (sent != SENT_AND_FAILED &&
+               (outcome = await_reply(reader, parts, sent == SENT_ALL, ticket)) == Py_None) {
+        Py_DECREF(outcome);
+        return ticket;
+    }
+    if (outcome && !reader->ticket)
+        reader->ticket = ticket;
+    else
+        Py_DECREF(ticket);
+    return outcome;
 }
 
 PyMethodDef run_functions[] = {
-    {"pack_run", NATIVE_FAST(pack_run), "A `run` request; None unless its arguments are plain."},
-    {"open_reader", open_reader, METH_VARARGS, "What take_run needs for one socket."},
-    {"stop_reader", stop_reader, METH_VARARGS, "Ends another thread's take_run, or also all later ones."},
-    {"take_run", NATIVE_FAST(take_run),
-     "The outputs of the only pending request, if they come soon; else None."},
+    {"open_reader", open_reader, METH_VARARGS, "What try_run needs for one socket."},
+    {"stop_reader", stop_reader, METH_VARARGS, "Ends another thread's try_run, or also all later ones."},
+    {"try_run", NATIVE_FAST(try_run),
+     "A run's outputs if they come soon, or its ticket, or None if it was not sent."},
     {NULL, NULL, 0, NULL},
 };

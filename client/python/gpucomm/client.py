@@ -10,6 +10,7 @@ from . import _buffers, _plans
 from ._arrays import Array
 from ._blocking import BlockingLink, BlockingSession, Pending
 from ._link import SocketPath
+from ._native import try_run
 from ._plans import Args
 from .job import Job
 from .lane import Form, Lane, lane_params
@@ -70,10 +71,16 @@ class Client:
         """
         session = self._session
         if rounds == 1 and priority is None and timeout is None:
-            return session.run(op, {**args, **named} if args else named)
-        return session.outputs(
-            session.send("run", _plans.job_params(op, args, named, rounds, priority, timeout))
-        )
+            link = session.link
+            outcome = try_run(link.parts, op, {**args, **named} if args else named, session.epoch)
+            if isinstance(outcome, dict):
+                if link.followers:
+                    link.tell_followers()
+                return outcome
+            if outcome is not None:
+                return session.outputs(link.adopt(outcome, session.timeout))
+        params = _plans.job_params(op, args, named, rounds, priority, timeout)
+        return session.outputs(session.send("run", params))
 
     def submit(
         self,

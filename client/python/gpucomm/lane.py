@@ -150,7 +150,9 @@ class _LaneBase:
         return outcome
 
     def close(self) -> None:
-        self._caller = None
+        caller, self._caller = self._caller, None
+        if caller is not None:
+            _native.close_lane(caller)
         self._link.close()
 
 
@@ -160,6 +162,7 @@ class Lane(_LaneBase):
     def __init__(self, ticket: Ticket, input_names: list[str]) -> None:
         super().__init__(ticket, input_names)
         self._lock = threading.Lock()
+        self._acquire, self._release = self._lock.acquire, self._lock.release
 
     def __call__(
         self, /, *inputs: ArrayLike, out: Out = None, timeout: float | None = None, **named: ArrayLike
@@ -169,17 +172,14 @@ class Lane(_LaneBase):
         One output comes back bare, and several as a dict. After Timeout the call still runs: `poll` can take
         its result, or else the next call waits for it and drops it.
         """
-        if self._link.generation != _native.generation():
-            raise self._unusable()
-        if out is None and not named:
-            with self._lock:
-                outcome = self._caller is not None and _native.call_with(self._caller, timeout, inputs)
-                if outcome is None:
-                    return self._results(None)
+        if out is None and not named and (caller := self._caller) is not None:
+            outcome = _native.try_call(caller, timeout, inputs, self._acquire, self._release)
             if type(outcome) is str:
                 raise from_text(outcome)
-            if outcome is not False:
+            if outcome is not None:
                 return outcome
+        if self._link.generation != _native.generation():
+            raise self._unusable()
         only = self._only_array
         simple = only is not None and (
             out is None or (type(out) is np.ndarray and out.dtype is only.dtype and out.shape == only.shape)
