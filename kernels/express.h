@@ -249,13 +249,18 @@ WORKER_FUNCTION bool express_find_call(struct team *team)
             }
         } else {
             bool covered = hot != EXPRESS_RING && guess == PORT_PIECES(team->call.input_bytes);
-            bool direct = covered && team->primed;
+            bool direct = covered && team->primed, fetches = team->primed && !team->call.tagged;
+            const struct word *port = express_port(team, hot);
+            unsigned char *area = express_area(team);
+            uint32_t input_bytes = team->call.input_bytes;
             if (TEAM_LEADER)
                 team->choice = EXPRESS_SOURCES - 1;
             team_sync();
             enum sighting sighting = express_watch(team, &missing);
             if (sighting == SIGHTING_HOT && direct)
                 return true;
+            if (sighting == SIGHTING_HOT && fetches)
+                return team_receive(port, false, 0, area, input_bytes);
             if (sighting == SIGHTING_NONE) {
                 if (TEAM_LEADER) {
                     express_heat(team, hot, false, 0);

@@ -8,6 +8,8 @@
 
 #include "proto/lane.h"
 
+#define PORT_PREFETCH_WORDS 128
+
 /* A word is two halves. The half with the tag is stored second and loaded first, so between two hosts the
  * tagged form needs nothing beyond release and acquire. */
 static inline void port_store_word(void *port, size_t index, const void *piece, uint32_t tag)
@@ -36,6 +38,7 @@ static inline void port_send(void *port, bool tagged, uint32_t tag, const uint32
 {
     if (tagged) {
         size_t whole = bytes / PORT_PIECE_BYTES, rest = bytes % PORT_PIECE_BYTES;
+#pragma GCC unroll 4
         for (size_t i = 0; i < whole; i++)
             port_store_word(port, 1 + i, (const char *)payload + i * PORT_PIECE_BYTES, tag);
         if (rest) {
@@ -65,6 +68,10 @@ static inline bool port_receive(const void *port, bool tagged, uint32_t tag, voi
     }
     size_t whole = bytes / PORT_PIECE_BYTES, rest = bytes % PORT_PIECE_BYTES;
     uint32_t differs = 0;
+    /* The card has just written every line. The loop below would meet their misses only a few at a time. */
+    for (size_t word = 4; word <= whole + 1 && word < PORT_PREFETCH_WORDS; word += 4)
+        __builtin_prefetch((const char *)port + word * PORT_WORD_BYTES);
+#pragma GCC unroll 4
     for (size_t i = 0; i < whole; i++)
         differs |= port_load_word(port, 1 + i, (char *)payload + i * PORT_PIECE_BYTES) ^ tag;
     if (rest) {

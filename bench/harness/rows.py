@@ -38,6 +38,7 @@ def with_examples(name: str, title: str, figure: str) -> Row:
 
 
 LAUNCH = "best launch route"
+MAPPED = "launch on mapped data, polled flag"
 URGENT = "high-priority launch"
 LAUNCHES = "back-to-back launches"
 TORCH = "PyTorch"
@@ -47,11 +48,15 @@ READ = "read bandwidth"
 # fmt: off
 ROWS = [
     Row("lane", "lane, 1 KiB scale", "lane.time", "launch.best", LAUNCH, ("≤", 0.45), "core-scale.time"),
-    Row("lane-vs-mapped", "lane, 1 KiB scale", "lane.time", "launch.mapped-flag", "mapped data, polled flag"),
+    Row("lane-vs-mapped", "lane, 1 KiB scale", "lane.time", "launch.mapped-flag", MAPPED, ("≤", 0.45)),
     Row("lane-fenced", "lane, acquire and release alone", "lane-fenced.time", "launch.best", LAUNCH,
         ("≤", 0.65)),
-    Row("socket", "socket, 1 KiB scale", "socket.time", "launch.best-copies", "copy, launch, copy, sync",
+    Row("lane-fenced-vs-mapped", "lane, acquire and release alone", "lane-fenced.time", "launch.mapped-flag",
+        MAPPED, ("≤", 0.65)),
+    Row("socket", "socket, 1 KiB scale", "socket.time", "launch.copies", "copy, launch, copy, sync",
         ("≤", 0.8), "core-scale.time"),
+    Row("socket-vs-graph", "socket, 1 KiB scale", "socket.time", "launch.best-copies",
+        "the same as a CUDA graph"),
     Row("lane-loaded", "lane beside an endless axpy", "lane-loaded.time", "urgent.best", URGENT, ("≤", 0.33),
         statistic="p99"),
     Row("lane-load-kept", "that axpy, beside the lane", "lane-loaded.load-beside", "lane-loaded.load-alone",

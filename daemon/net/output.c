@@ -17,10 +17,14 @@
 #define GATHER_NS 15000u
 
 static LIST_HEAD(, conn) due;
+/* Most replies fit one first chunk and are sent at once, so one such chunk serves them all. */
+static struct chunk *spare;
 
 struct chunk *chunk_make(size_t capacity)
 {
-    struct chunk *chunk = malloc(sizeof *chunk + capacity);
+    struct chunk *chunk = capacity == CHUNK_FIRST_BYTES && spare ? spare : malloc(sizeof *chunk + capacity);
+    if (chunk == spare)
+        spare = NULL;
     if (chunk)
         *chunk = (struct chunk){.capacity = capacity, .fd = -1};
     return chunk;
@@ -30,7 +34,10 @@ static void chunk_free(struct chunk *chunk)
 {
     if (chunk->fd >= 0)
         close(chunk->fd);
-    free(chunk);
+    if (chunk->capacity == CHUNK_FIRST_BYTES && !spare)
+        spare = chunk;
+    else
+        free(chunk);
 }
 
 static void set_due(struct conn *conn, bool is_due)
@@ -141,7 +148,8 @@ static ssize_t send_some(struct conn *conn, size_t *offered_bytes)
         message.msg_control = &control;
         message.msg_controllen = sizeof control;
     }
-    ssize_t sent = sendmsg(conn->fd, &message, MSG_NOSIGNAL);
+    ssize_t sent = message.msg_iovlen == 1 && first->fd < 0 ? send(conn->fd, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
+ : sendmsg(conn->fd, &message, MSG_NOSIGNAL);
     if (sent > 0 && first->fd >= 0) {
         close(first->fd);
         first->fd = -1;
