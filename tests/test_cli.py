@@ -53,6 +53,7 @@ def unfinished(client):
         ("wait one", "not a job"),
         ("flag 1 alpha", "needs a value"),
         ("create a f31 3", "'f31'"),
+        ("create a float32 3", "f16, f32 or f64"),
         ("create a", "needs a shape"),
         ("put a absent.csv", "absent.csv: No such file"),
         ("put a .", "Is a directory"),
@@ -172,7 +173,7 @@ def test_a_job_is_fed_watched_steered_and_stopped(cli):
     cli("create", "y", 2)
     cli("put", "x", "-", stdin=b"1 2")
     job = int(cli("submit", "axpy", "x=x", "y=y", "--endless", "--gated"))
-    cli.fails(1, "get", "y", saying=["BUSY", str(job)])
+    cli.fails(1, "get", "y", saying=["BUSY", str(job), "give --live"])
     cli.fails(4, "wait", job, "--timeout", "20ms", saying="TIMEOUT")
     cli("flag", job, "data_ready=2")
     assert cli.json("wait", job, "--round", 2)["round"] == 2

@@ -66,6 +66,8 @@ enum cli_status cli_check(int code)
             terminal_put(stderr, gpucomm_error());
         fputc('\n', stderr);
     }
+    if (code == GPUCOMM_BUSY && option_allowed(OPTION_LIVE) && !option_given(OPTION_LIVE))
+        cli_note("to do it between two rounds, give --live");
     if (code == GPUCOMM_UNREACHABLE || code == GPUCOMM_DISCONNECTED || code == GPUCOMM_PROTOCOL)
         return CLI_UNREACHABLE;
     return code == GPUCOMM_TIMEOUT ? CLI_TIMED_OUT : CLI_REFUSED;

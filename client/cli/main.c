@@ -79,7 +79,7 @@ static const struct verb *find_verb(const char *name)
         if (strcmp(verb->name, name) == 0)
             return verb;
     }
-    cli_note("there is no verb '%s'; `gpucomm help` lists them", name);
+    cli_note("there is no verb '%s'; `gpucomm help` lists the verbs, and `gpucomm ops` the ops to run", name);
     return NULL;
 }
 

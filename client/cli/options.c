@@ -66,6 +66,7 @@ static const enum option_id contradictions[][2] = {
 };
 
 static const char *texts[OPTION_IDS], *outputs[OPTIONS_MAX_OUTPUTS + 1];
+static uint64_t verb_options;
 static uint64_t numbers[OPTION_IDS];
 static struct shape given_shape;
 static uint64_t last_column;
@@ -224,6 +225,7 @@ enum cli_status options_parse(int argc, char **argv)
 
 enum cli_status options_check(const char *verb, uint64_t allowed)
 {
+    verb_options = allowed;
     for (int i = 0; i < OPTION_IDS; i++) {
         if (texts[i] && !(allowed >> i & 1))
             return cli_fail(CLI_USAGE, "%s has no option --%s; see `gpucomm help %s`", verb, specs[i].name,
@@ -236,6 +238,11 @@ enum cli_status options_check(const char *verb, uint64_t allowed)
                             specs[pair[1]].name);
     }
     return CLI_OK;
+}
+
+bool option_allowed(enum option_id id)
+{
+    return verb_options >> id & 1;
 }
 
 void options_describe(uint64_t which)

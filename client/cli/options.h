@@ -58,6 +58,8 @@ enum option_id {
 enum cli_status options_parse(int argc, char **argv);
 /* Refuses options outside `allowed`, and pairs that contradict each other. */
 enum cli_status options_check(const char *verb, uint64_t allowed);
+/* Whether the verb that was checked takes the option. */
+bool option_allowed(enum option_id id);
 void options_describe(uint64_t which);
 
 bool option_given(enum option_id id);

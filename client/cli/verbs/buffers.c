@@ -16,7 +16,9 @@ enum cli_status verb_create(char **words)
         if (!option_given(OPTION_DTYPE) && dtype_parse(*word, strlen(*word), &dtype))
             continue;
         if (shape_text || !options_parse_shape(*word, &shape))
-            return cli_fail(CLI_USAGE, "create takes one dtype and one shape, such as `f32 3,4`, not '%s'",
+            return cli_fail(CLI_USAGE,
+                            "create takes one dtype (u8, i32, u32, i64, u64, f16, f32 or f64) and one shape, "
+                            "such as `f32 3,4`, not '%s'",
                             *word);
         shape_text = *word;
     }
