@@ -28,6 +28,12 @@
 static int signal_fd;
 static bool serving;
 
+/* A profiler or sanitizer may have started threads before main, and those do not block the signals. */
+static void pass_to_loop(int signal_number)
+{
+    tgkill(getpid(), getpid(), signal_number);
+}
+
 /* They stay blocked in every thread for good, and are read from a descriptor. So one that comes during a
  * start or an exec waits its turn. */
 static void block_signals(sigset_t *signals)
@@ -37,6 +43,9 @@ static void block_signals(sigset_t *signals)
     sigaddset(signals, SIGINT);
     sigaddset(signals, SIGHUP);
     sigprocmask(SIG_SETMASK, signals, NULL);
+    for (int number = 1; number <= SIGTERM; number++)
+        if (sigismember(signals, number))
+            signal(number, pass_to_loop);
 }
 
 /* The CUDA runtime's exit handlers would wait for a worker that has hung. */

@@ -14,6 +14,9 @@
 
 #define BULK_LEAVE (-1)
 
+/* What the leader has decided after a tile. */
+enum bulk_move { BULK_RUNS_TILE, BULK_LETS_GO, BULK_ENDS_ROUND };
+
 WORKER_FUNCTION uint32_t bulk_count(const uint64_t open[WORKER_SLOT_WORDS])
 {
     return (uint32_t)(count_bits(open[0]) + count_bits(open[1]) + count_bits(open[2]));
@@ -166,8 +169,7 @@ WORKER_FUNCTION uint64_t bulk_judge(struct team *team, uint32_t index, uint32_t 
     struct slot *slot = &worker_setup.state->slots[index];
     uint64_t before = or_relaxed(&slot->verdict, SLOT_VERDICT(verdict));
     if (verdict == OUTCOME_FAILED && !(before & SLOT_VERDICT(OUTCOME_FAILED)))
-        for (int i = 0; i < OP_MESSAGE_BYTES; i++)
-            slot->message[i] = team->tile.message[i];
+        team_copy_message(team, slot->message);
     or_relaxed(&slot->unfinished, SLOT_JUDGED);
     int64_t unclaimed = verdict == OUTCOME_FINISHED ? 0 : (int64_t)exchange_relaxed(&slot->unclaimed, 0);
     if (unclaimed <= 0)
@@ -193,31 +195,44 @@ WORKER_FUNCTION bool bulk_finish(struct team *team, uint32_t index)
     return !unfinished;
 }
 
+/* The leader's: runs the step at its position itself if that is one tile, and otherwise opens it to all. */
+WORKER_FUNCTION enum bulk_move bulk_enter_step(struct team *team, uint32_t index)
+{
+    if (team->position.tiles > 1 || team->kept_steps++ == BULK_MAX_KEPT_STEPS) {
+        slot_open(team, index);
+        return BULK_LETS_GO;
+    }
+    team->claimed = team->held = 1;
+    bulk_set_tile(team, 0);
+    return BULK_RUNS_TILE;
+}
+
+/* The worker's own kind of tile, which runs in place of an op's and ends with the same barrier. */
+WORKER_FUNCTION void bulk_clear(const struct team *team)
+{
+    uint64_t begin = (team->position.tiles - team->claimed) * SLOT_CLEAR_TILE_BYTES,
+             left = team->call.clear_bytes - begin;
+    team_clear(slot_area(team) + team->call.clear_offset + begin,
+               left < SLOT_CLEAR_TILE_BYTES ? (uint32_t)left : SLOT_CLEAR_TILE_BYTES);
+}
+
 /* After a tile and its barrier. True if the team has another tile of the same slot set up. */
 WORKER_FUNCTION bool bulk_end_tile(struct team *team, uint32_t serial)
 {
     uint32_t index = (uint32_t)team->choice;
-    if (team->position.step == STEP_CLEAR) {
-        uint64_t begin = (team->position.tiles - team->claimed) * SLOT_CLEAR_TILE_BYTES;
-        uint64_t left = team->call.clear_bytes - begin;
-        team_clear(slot_area(team) + team->call.clear_offset + begin,
-                   left < SLOT_CLEAR_TILE_BYTES ? (uint32_t)left : SLOT_CLEAR_TILE_BYTES);
-        team_sync();
-    }
-    if (team_any(TEAM_LEADER && bulk_stay(team, index, serial)))
-        return true;
-    if (team->tile.verdict == OP_VERDICT_FAIL)
-        team_pad_message(team);
-    if (!team_any(TEAM_LEADER && bulk_finish(team, index)) || !slot_advance(team, index))
+    if (TEAM_LEADER)
+        team->move = bulk_stay(team, index, serial) ? BULK_RUNS_TILE
+                     : !bulk_finish(team, index)    ? BULK_LETS_GO
+                     : slot_next_step(team)         ? bulk_enter_step(team, index)
+                                                    : BULK_ENDS_ROUND;
+    team_sync();
+    if (team->move != BULK_ENDS_ROUND)
+        return team->move == BULK_RUNS_TILE;
+    if (!slot_end_round(team, index))
         return false;
-    bool keeps = TEAM_LEADER && team->position.tiles == 1 && team->kept_steps++ < BULK_MAX_KEPT_STEPS;
-    if (keeps) {
-        team->claimed = team->held = 1;
-        bulk_set_tile(team, 0);
-    } else if (TEAM_LEADER) {
-        slot_open(team, index);
-    }
-    return team_any(keeps);
+    if (TEAM_LEADER)
+        position_start_round(&team->position, &team->call);
+    return team_any(TEAM_LEADER && bulk_enter_step(team, index) == BULK_RUNS_TILE);
 }
 
 #endif

@@ -19,7 +19,7 @@ WORKER_FUNCTION struct word *express_answer_port(const struct team *team)
 
 WORKER_FUNCTION void express_relocate(struct team *team)
 {
-    TEAM_EACH (i, team->call.value_count)
+    TEAM_EACH_ASIDE (i, team->call.value_count)
         if (team->call.relocate >> i & 1)
             team->call.words[i] += (uintptr_t)express_area(team);
 }
@@ -89,7 +89,9 @@ WORKER_FUNCTION bool express_end_tile(struct team *team)
                       team->express.calls[source] + 1);
     bool tagged = lane ? team->call.tagged : worker_setup.tagged;
     if (failed) {
-        team_pad_message(team);
+        if (TEAM_LEADER)
+            team_copy_message(team, team->tile.message);
+        team_sync();
         team_send((struct word *)team_pointer(answer.port), tagged,
                   word_make(LANE_CALL_FAILED, OP_MESSAGE_BYTES, 0, answer.tag), team->tile.message,
                   OP_MESSAGE_BYTES, team->call.publishes);

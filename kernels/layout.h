@@ -177,7 +177,7 @@ struct ALIGNED(16) team {
     /* A bulk team's. */
     uint64_t claimed; /* how many tiles were unclaimed before its own */
     uint64_t held;    /* tiles of this step that it has claimed and not yet reported */
-    uint32_t random, kept_steps;
+    uint32_t random, kept_steps, move;
     bool alone; /* at its last look no other slot was open */
 
     /* An express team's. */

@@ -132,6 +132,11 @@ WORKER_FUNCTION void team_lower(int32_t *at, int32_t value)
 /* Most such loops make one turn, and unrolled they would be longer before it. */
 #define TEAM_EACH(i, count) TEAM_NO_UNROLL for (uint32_t i = team_thread(); i < (count); i += TEAM_WIDTH)
 
+/* The same from the middle of the team, so that a short one leaves the leader's warp free for the leader. */
+#define TEAM_EACH_ASIDE(i, count)                                                                            \
+    TEAM_NO_UNROLL for (uint32_t i = (team_thread() + TEAM_WIDTH / 2) % TEAM_WIDTH; i < (count);             \
+                        i += TEAM_WIDTH)
+
 #define TEAM_LEADER (team_thread() == 0)
 /* Does the chores that nothing waits for, since small ops leave its warp idle. */
 #define TEAM_CLERK (team_thread() == TEAM_WIDTH - 1)

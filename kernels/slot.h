@@ -60,7 +60,7 @@ WORKER_FUNCTION void slot_open(const struct team *team, uint32_t index)
 WORKER_FUNCTION void slot_assign(const struct team *team, uint32_t index)
 {
     team_copy(&worker_setup.state->slots[index].call, &team->call, team->call.size_bytes);
-    TEAM_EACH (rank, PRIORITIES) {
+    TEAM_EACH_ASIDE (rank, PRIORITIES) {
         uint64_t *members = &worker_setup.state->ranks[rank][index / 64];
         if (rank == team->call.priority)
             or_relaxed(members, slot_bit(index));
@@ -75,7 +75,6 @@ WORKER_FUNCTION void slot_start(struct team *team, uint32_t index, uint64_t roun
     uint64_t clear_bytes = team->call.clear_bytes;
     if (clear_bytes <= SLOT_CLEAR_AT_ONCE_BYTES)
         team_clear(slot_area(team) + team->call.clear_offset, (uint32_t)clear_bytes);
-    team_sync();
     if (TEAM_LEADER) {
         struct position *at = &team->position;
         at->round = round;
@@ -88,8 +87,10 @@ WORKER_FUNCTION void slot_start(struct team *team, uint32_t index, uint64_t roun
             at->tiles = (clear_bytes + SLOT_CLEAR_TILE_BYTES - 1) / SLOT_CLEAR_TILE_BYTES;
         }
         store_relaxed(&worker_setup.state->slots[index].verdict, 0);
-        slot_open(team, index);
     }
+    team_sync();
+    if (TEAM_LEADER)
+        slot_open(team, index);
 }
 
 WORKER_FUNCTION enum outcome slot_outcome(uint32_t verdict)
@@ -153,30 +154,30 @@ WORKER_FUNCTION void slot_report(struct team *team, uint32_t index)
         loop_wake();
 }
 
-/* After a step's last tile: moves the team's position to the next step. False if the run has ended instead.
- */
-WORKER_FUNCTION bool slot_advance(struct team *team, uint32_t index)
+/* The leader's, after a step's last tile. False if the round is over, or the run cut short. */
+WORKER_FUNCTION bool slot_next_step(struct team *team)
 {
     struct position *at = &team->position;
-    bool goes_on = false;
-    if (TEAM_LEADER && slot_outcome(at->verdict) <= OUTCOME_FINISHED) {
-        if (at->step != STEP_CLEAR)
-            at->tiles_before += at->tiles;
-        goes_on = position_next_step(at, &team->call);
-        if (!goes_on)
-            at->round++;
-    }
-    if (team_any(goes_on))
+    if (slot_outcome(at->verdict) > OUTCOME_FINISHED)
+        return false;
+    if (at->step != STEP_CLEAR)
+        at->tiles_before += at->tiles;
+    if (position_next_step(at, &team->call))
         return true;
+    at->round++;
+    return false;
+}
+
+/* After that, and a barrier. True if the run goes on with another round; if not, it has been reported. */
+WORKER_FUNCTION bool slot_end_round(struct team *team, uint32_t index)
+{
+    const struct position *at = &team->position;
     if (!at->verdict && at->round < at->limit)
         slot_publish_round(team, index);
-    if (at->verdict || at->round >= at->limit) {
-        slot_report(team, index);
-        return false;
-    }
-    if (TEAM_LEADER)
-        position_start_round(at, &team->call);
-    return true;
+    if (!at->verdict && at->round < at->limit)
+        return true;
+    slot_report(team, index);
+    return false;
 }
 
 #endif

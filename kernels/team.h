@@ -19,14 +19,14 @@ WORKER_FUNCTION void *team_pointer(uint64_t address)
 
 WORKER_FUNCTION void team_copy(void *to, const void *from, uint32_t bytes)
 {
-    TEAM_EACH (i, bytes / 16)
+    TEAM_EACH_ASIDE (i, bytes / 16)
         ((struct word *)to)[i] = ((const struct word *)from)[i];
 }
 
 WORKER_FUNCTION void team_clear(void *to, uint32_t bytes)
 {
     const struct word zero = {0, 0};
-    TEAM_EACH (i, bytes / 16)
+    TEAM_EACH_ASIDE (i, bytes / 16)
         ((struct word *)to)[i] = zero;
 }
 
@@ -149,18 +149,15 @@ WORKER_FUNCTION void team_set_tile(struct team *team, uint64_t index)
     team_mark(team, team->call.op + 1u);
 }
 
-/* Pads an op's message with NULs, so that nothing of an earlier one travels with it. Ends with a barrier. */
-WORKER_FUNCTION void team_pad_message(struct team *team)
+/* The leader's: pads an op's message with NULs, so that nothing of an earlier one travels with it. */
+WORKER_FUNCTION void team_copy_message(const struct team *team, char *to)
 {
-    if (TEAM_LEADER) {
-        bool ended = false;
-        for (int i = 0; i < OP_MESSAGE_BYTES; i++) {
-            ended |= i == OP_MESSAGE_BYTES - 1 || !team->tile.message[i];
-            if (ended)
-                team->tile.message[i] = 0;
-        }
+    bool ended = false;
+    TEAM_NO_UNROLL
+    for (int i = 0; i < OP_MESSAGE_BYTES; i++) {
+        ended |= i == OP_MESSAGE_BYTES - 1 || !team->tile.message[i];
+        to[i] = ended ? '\0' : team->tile.message[i];
     }
-    team_sync();
 }
 
 #endif

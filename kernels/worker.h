@@ -45,6 +45,8 @@ WORKER_STAGE struct turn worker_next_express(bool has_run)
 
 WORKER_STAGE struct turn worker_next_bulk(bool has_run, uint32_t serial)
 {
+    if (has_run && team_self()->position.step == STEP_CLEAR)
+        bulk_clear(team_self());
     struct team *team = worker_end_turn(has_run);
     return worker_begin_turn(team, (has_run && bulk_end_tile(team, serial)) || bulk_find_tile(team, serial));
 }

@@ -15,6 +15,17 @@ void run_calls(const struct command *command)
     caller_close(&caller);
 }
 
+/* The socket and the loop alone, with no card. */
+void run_pings(const struct command *command)
+{
+    for (watch_open(command->seconds); watch_more();) {
+        watch_start();
+        CHECK(gpucomm_call(client, "ping", NULL, 0, NULL));
+        watch_stop();
+    }
+    measure_report("time", watch_figure());
+}
+
 static uint64_t send_scale(const float *input, size_t count)
 {
     gpucomm_array x = {GPUCOMM_F32, 1, {count}, input};

@@ -57,6 +57,7 @@ ROWS = [
         ("≤", 0.8), "core-scale.time"),
     Row("socket-vs-graph", "socket, 1 KiB scale", "socket.time", "launch.best-copies",
         "the same as a CUDA graph"),
+    Row("ping", "ping, which reaches no card", "ping.time"),
     Row("lane-loaded", "lane beside an endless axpy", "lane-loaded.time", "urgent.best", URGENT, ("≤", 0.33),
         statistic="p99"),
     Row("lane-load-kept", "that axpy, beside the lane", "lane-loaded.load-beside", "lane-loaded.load-alone",
