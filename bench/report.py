@@ -26,7 +26,7 @@ HEADLINES = {
     "knn-crowd": "that search from 8 processes",
     "knn-crowd-memory": "device memory for those 8",
     "axpy": "`y += a x` over 1 GiB",
-    "neighbour-resident": "another process's kernel, beside the worker",
+    "neighbour-resident": "another process, beside the resident kernel",
 }
 # Each series has a shape of its own as well as a colour, and a height of its own so that none hides another.
 SERIES = (
