@@ -110,9 +110,9 @@ static int prove(struct error *error)
     return 0;
 }
 
-int engine_start(void (*given)(const char *cause, int op), struct error *error)
+int engine_start(void (*fault_hook)(const char *cause, int op), struct error *error)
 {
-    on_fault = given;
+    on_fault = fault_hook;
     if (loop_init(pass, input_attend, error) || backend_open(error) || heap_init(error) || copy_init(error))
         return -1;
     input_set_interlude(interlude);

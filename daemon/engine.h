@@ -6,7 +6,7 @@
 #include "proto/error.h"
 
 /* Makes the loop, opens the card, and returns once a job has run on it and given the right result. Blocks.
- * `fault` is as in struct residence_hooks, for faults after that. */
-int engine_start(void (*fault)(const char *cause, int op), struct error *error);
+ * `fault_hook` is the `fault` of struct residence_hooks, for faults after that. */
+int engine_start(void (*fault_hook)(const char *cause, int op), struct error *error);
 
 #endif

@@ -64,7 +64,10 @@ install: daemon lib cli
 	$(call each_file,place)
 	$(Q)test -e '$(DESTDIR)$(SYSCONFDIR)/gpucommd.conf' || \
 		install -D -m 644 etc/gpucommd.conf '$(DESTDIR)$(SYSCONFDIR)/gpucommd.conf'
-ifeq ($(DESTDIR),)
+ifneq ($(DESTDIR),)
+else ifeq ($(filter /usr /usr/local,$(PREFIX)),)
+	@echo 'Installed under $(PREFIX). Run $(BINDIR)/gpucommd, or see $(DOCDIR)/docs/operating.md.'
+else
 	@echo 'Installed under $(PREFIX). To start the system service, as root:'
 	@echo '  ldconfig && systemd-sysusers && systemctl daemon-reload && systemctl enable --now gpucommd'
 endif

@@ -4,7 +4,7 @@ PYTHON ?= /usr/bin/python3
 FUZZ_SECONDS ?= 10
 UNITS ?= $(basename $(notdir $(wildcard tests/unit/*.c)))
 FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
-BACKENDS ?= cpu cuda
+BACKENDS ?= cpu $(if $(filter yes,$(CUDA)),cuda)
 TEST_MARKS ?= not slow
 # Make reads the libraries' flags as it starts, so whatever follows an installation is a make of its own.
 AGAIN = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
@@ -14,7 +14,8 @@ AGAIN = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 demo:
 	@mk/packages.sh install build
 	@$(AGAIN) all
-	@PATH="$(abspath $(BUILD)):$$PATH" GPUCOMM_BUILD=$(abspath $(BUILD)) examples/demo.sh
+	@PATH="$(abspath $(BUILD)):$$PATH" GPUCOMM_BUILD=$(abspath $(BUILD)) \
+		$(if $(filter yes,$(CUDA)),,GPUCOMM_BACKEND=cpu) examples/demo.sh
 
 test:
 	@mk/packages.sh install build test
@@ -24,7 +25,8 @@ test:
 test-slow:
 	@$(MAKE) test TEST_MARKS=slow UNITS=
 
-SANITIZED = CUDA=no BACKENDS=cpu CFLAGS='-O1 -g' GPUCOMM_DEADLINE_FACTOR=4
+# Under a sanitizer gcc warns of paths that only its own instrumentation has, so warnings are not errors here.
+SANITIZED = CUDA=no WERROR= BACKENDS=cpu CFLAGS='-O1 -g' GPUCOMM_DEADLINE_FACTOR=4
 test-asan test-ubsan:
 	@$(MAKE) test $(SANITIZED) BUILD=$(BUILD)/asan SANITIZE=address,undefined
 test-tsan:
@@ -39,6 +41,7 @@ check: test-programs unit
 		GPUCOMM_BUILD=$(abspath $(BUILD)) GPUCOMM_BACKEND=$$backend GPUCOMM_SANITIZE=$(SANITIZE) \
 			$(PYTHON) -m pytest tests -q -rfEs -m '$(TEST_MARKS)' $(PYTEST_FLAGS); \
 	done
+	@$(if $(filter yes,$(CUDA)),,echo 'SKIPPED the tests on the cuda back end, which this build does not have')
 
 unit: $(UNITS:%=$(BUILD)/tests/unit/%)
 	@set -e; for program in $^; do echo "  RUN     $$program"; $$program; done

@@ -7,9 +7,9 @@
 const char *error_name(enum error_code code)
 {
     static const char *const names[ERROR_CODES] = {
-        "OK",      "BAD_REQUEST", "UNKNOWN_METHOD", "BAD_ARGUMENT", "NOT_FOUND", "EXISTS",
-        "DENIED",  "BUSY",        "LIMIT",          "NO_MEMORY",    "COMPILE",   "IO",
-        "CANCELLED", "TIMEOUT",   "DEVICE_FAULT",   "STALE",        "STOPPING",
+        "OK",        "BAD_REQUEST", "UNKNOWN_METHOD", "BAD_ARGUMENT", "NOT_FOUND", "EXISTS",
+        "DENIED",    "BUSY",        "LIMIT",          "NO_MEMORY",    "COMPILE",   "IO",
+        "CANCELLED", "TIMEOUT",     "DEVICE_FAULT",   "STALE",        "STOPPING",
     };
     return names[code];
 }

@@ -15,7 +15,14 @@ struct frame {
     uint32_t left[WIRE_MAX_DEPTH + 1];
 };
 
-enum frame_result { FRAME_COMPLETE, FRAME_PARTIAL, FRAME_MALFORMED, FRAME_TOO_LARGE, FRAME_TOO_MANY, FRAME_TOO_DEEP };
+enum frame_result {
+    FRAME_COMPLETE,
+    FRAME_PARTIAL,
+    FRAME_MALFORMED,
+    FRAME_TOO_LARGE,
+    FRAME_TOO_MANY,
+    FRAME_TOO_DEEP
+};
 
 /* `data` is the message from its first byte, as far as it has come; it may run on into the next. */
 enum frame_result frame_scan(struct frame *frame, const void *data, size_t length);

@@ -8,9 +8,9 @@
  *   fenced: plain bytes from byte PORT_FENCED_OFFSET. The head's tag is stored with release and loaded with
  *           acquire, which every platform promises.
  *
- * A lane is a sealed memfd: a header that the daemon writes, a request port that the client writes and a reply
- * port that the worker writes. Calls are tagged 1, 2, 3... modulo 2^32. A client writes call n + 1 only after
- * it has seen the whole reply to call n, even if it has given up on that call. */
+ * A lane is a sealed memfd: a header that the daemon writes, a request port that the client writes and a
+ * reply port that the worker writes. Calls are tagged 1, 2, 3... modulo 2^32. A client writes call n + 1 only
+ * after it has seen the whole reply to call n, even if it has given up on that call. */
 #ifndef PROTO_LANE_H
 #define PROTO_LANE_H
 
@@ -21,7 +21,8 @@
 #define PORT_FENCED_OFFSET 128u
 #define PORT_PIECES(payload_bytes) (((payload_bytes) + PORT_PIECE_BYTES - 1) / PORT_PIECE_BYTES)
 /* Room for a payload in either form, in whole cache-line pairs. */
-#define PORT_BYTES(payload_bytes) ((PORT_FENCED_OFFSET + PORT_PIECES(payload_bytes) * PORT_WORD_BYTES + 127) / 128 * 128)
+#define PORT_BYTES(payload_bytes)                                                                            \
+    ((PORT_FENCED_OFFSET + PORT_PIECES(payload_bytes) * PORT_WORD_BYTES + 127) / 128 * 128)
 
 #define LANE_LAYOUT_VERSION 1
 #define LANE_MAX_PAYLOAD_BYTES (256u << 10)
@@ -37,7 +38,8 @@ enum lane_status {
 
 enum lane_state {
     LANE_READY,
-    LANE_PARKED, /* the worker is off the card: a caller sends `lane.wake`, once for each call that sees this */
+    LANE_PARKED, /* the worker is off the card: a caller sends `lane.wake`, once for each call that sees this
+                  */
     LANE_CLOSED  /* for good; `error` says why */
 };
 

@@ -33,8 +33,8 @@ static inline uint32_t port_load_word(const void *port, size_t index, void *piec
     return (uint32_t)(high >> 32);
 }
 
-static inline void port_send(void *port, bool tagged, uint32_t tag, const uint32_t head[3], const void *payload,
-                             size_t bytes)
+static inline void port_send(void *port, bool tagged, uint32_t tag, const uint32_t head[3],
+                             const void *payload, size_t bytes)
 {
     if (tagged) {
         size_t whole = bytes / PORT_PIECE_BYTES, rest = bytes % PORT_PIECE_BYTES;

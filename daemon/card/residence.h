@@ -23,7 +23,7 @@ struct residence_hooks {
     void (*fault)(const char *cause, int op);
 };
 
-void residence_init(const struct residence_hooks *hooks);
+void residence_init(const struct residence_hooks *given);
 void residence_reload(void);
 /* Brings the worker onto the card, now or as soon as the errands allow. */
 void residence_need(void);

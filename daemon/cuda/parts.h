@@ -11,11 +11,11 @@
  * driver. */
 #define DRIVER_CALLS(X)                                                                                      \
     X(cuGetErrorString)                                                                                      \
-    X(cuLinkCreate) X(cuLinkAddData) X(cuLinkComplete) X(cuLinkDestroy) X(cuModuleLoadData)                  \
-        X(cuModuleUnload) X(cuModuleGetFunction) X(cuModuleGetGlobal) X(cuFuncSetAttribute)                  \
-            X(cuFuncGetAttribute) X(cuLaunchKernel) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve)  \
-                X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap)                 \
-                    X(cuMemSetAccess)
+    X(cuLinkCreate)                                                                                          \
+    X(cuLinkAddData) X(cuLinkComplete) X(cuLinkDestroy) X(cuModuleLoadData) X(cuModuleUnload)                \
+        X(cuModuleGetFunction) X(cuModuleGetGlobal) X(cuFuncSetAttribute) X(cuFuncGetAttribute)              \
+            X(cuLaunchKernel) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree)    \
+                X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)
 #define DRIVER_MEMBER(name) __typeof__(name) *name;
 
 struct driver {
@@ -36,7 +36,7 @@ int driver_check(CUresult status, const char *doing, struct error *error);
 
 /* code.c */
 void *cuda_link(const struct code_unit *units, size_t count, struct error *error);
-int cuda_install(void *program, struct error *error);
+int cuda_install(void *linked, struct error *error);
 
 /* memory.c */
 int cuda_memory_open(struct error *error);

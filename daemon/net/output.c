@@ -148,8 +148,9 @@ static ssize_t send_some(struct conn *conn, size_t *offered_bytes)
         message.msg_control = &control;
         message.msg_controllen = sizeof control;
     }
-    ssize_t sent = message.msg_iovlen == 1 && first->fd < 0 ? send(conn->fd, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
- : sendmsg(conn->fd, &message, MSG_NOSIGNAL);
+    ssize_t sent = message.msg_iovlen == 1 && first->fd < 0
+                       ? send(conn->fd, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
+                       : sendmsg(conn->fd, &message, MSG_NOSIGNAL);
     if (sent > 0 && first->fd >= 0) {
         close(first->fd);
         first->fd = -1;
