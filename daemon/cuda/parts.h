@@ -12,10 +12,24 @@
 #define DRIVER_CALLS(X)                                                                                      \
     X(cuGetErrorString)                                                                                      \
     X(cuLinkCreate)                                                                                          \
-    X(cuLinkAddData) X(cuLinkComplete) X(cuLinkDestroy) X(cuModuleLoadData) X(cuModuleUnload)                \
-        X(cuModuleGetFunction) X(cuModuleGetGlobal) X(cuFuncSetAttribute) X(cuFuncGetAttribute)              \
-            X(cuLaunchKernel) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree)    \
-                X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)
+    X(cuLinkAddData)                                                                                         \
+    X(cuLinkComplete)                                                                                        \
+    X(cuLinkDestroy)                                                                                         \
+    X(cuModuleLoadData)                                                                                      \
+    X(cuModuleUnload)                                                                                        \
+    X(cuModuleGetFunction)                                                                                   \
+    X(cuModuleGetGlobal)                                                                                     \
+    X(cuFuncSetAttribute)                                                                                    \
+    X(cuFuncGetAttribute)                                                                                    \
+    X(cuLaunchKernel)                                                                                        \
+    X(cuMemGetAllocationGranularity)                                                                         \
+    X(cuMemAddressReserve)                                                                                   \
+    X(cuMemAddressFree)                                                                                      \
+    X(cuMemCreate)                                                                                           \
+    X(cuMemRelease)                                                                                          \
+    X(cuMemMap)                                                                                              \
+    X(cuMemUnmap)                                                                                            \
+    X(cuMemSetAccess)
 #define DRIVER_MEMBER(name) __typeof__(name) *name;
 
 struct driver {
