@@ -4,7 +4,7 @@
 set -euo pipefail
 
 build=${1:-${GPUCOMM_BUILD:-$(dirname "$0")/../build}}
-PATH=$(cd "$build" && pwd):$PATH
+PATH=$(realpath -m "$build"):$PATH # an installed copy finds the programs further on
 folder=$(mktemp -d /tmp/gpucomm-demo.XXXXXX) # a socket's path must be short
 export GPUCOMM_SOCKET=$folder/socket
 daemon=
