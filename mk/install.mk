@@ -21,7 +21,7 @@ MANUAL := $(wildcard README.md docs/*.*) etc/gpucommd.conf systemd/sandbox.conf
 EXAMPLES := $(shell find examples -type f -not -name '*.pyc' 2>/dev/null)
 # The pkg-config file has placeholders; the units are written for the Debian package's paths.
 FILL_IN = sed -e 's|@PREFIX@|$(PREFIX)|g; s|@LIBDIR@|$(LIBDIR)|g; s|@INCLUDEDIR@|$(INCLUDEDIR)|g' \
-	-e 's|@VERSION@|$(VERSION)|g; s|@MSGPACK@|$(MSGPACK)|g' \
+	-e 's|@VERSION@|$(VERSION)|g' \
 	-e 's|=/usr/bin/gpucommd|=$(BINDIR)/gpucommd|; s|--config /etc/|--config $(SYSCONFDIR)/|'
 
 # Every installed file, as a call of $1 with the way to place it, its source and its path.

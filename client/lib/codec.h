@@ -30,7 +30,10 @@ enum codec_lead {
     LEAD_NEGATIVE = 0xe0
 };
 
-#define CODEC_HOT static inline __attribute__((always_inline))
+#define CODEC_INLINE static inline __attribute__((always_inline))
+/* GCC takes what lies behind a row of checks for rarely run, and clears and copies there with slow
+ * instructions. */
+#define CODEC_HOT __attribute__((hot))
 
 struct codec_request {
     const char *method;

@@ -12,7 +12,7 @@ struct decoder {
     size_t room_values;
 };
 
-CODEC_HOT const uint8_t *read_number(const uint8_t *at, const uint8_t *end, int bytes, uint64_t *number)
+CODEC_INLINE const uint8_t *read_number(const uint8_t *at, const uint8_t *end, int bytes, uint64_t *number)
 {
     *number = 0;
     if (end - at < bytes)
@@ -23,8 +23,8 @@ CODEC_HOT const uint8_t *read_number(const uint8_t *at, const uint8_t *end, int 
     return at + bytes;
 }
 
-CODEC_HOT const uint8_t *read_count(const uint8_t *at, const uint8_t *end, int bytes, gpucomm_type type,
-                                    gpucomm_value *value)
+CODEC_INLINE const uint8_t *read_count(const uint8_t *at, const uint8_t *end, int bytes, gpucomm_type type,
+                                       gpucomm_value *value)
 {
     uint64_t count;
     at = read_number(at, end, bytes, &count);
@@ -33,8 +33,8 @@ CODEC_HOT const uint8_t *read_count(const uint8_t *at, const uint8_t *end, int b
     return at;
 }
 
-CODEC_HOT const uint8_t *read_integer(const uint8_t *at, const uint8_t *end, int bytes, bool is_signed,
-                                      gpucomm_value *value)
+CODEC_INLINE const uint8_t *read_integer(const uint8_t *at, const uint8_t *end, int bytes, bool is_signed,
+                                         gpucomm_value *value)
 {
     uint64_t bits, sign = is_signed ? UINT64_C(1) << (8 * bytes - 1) : 0;
     at = read_number(at, end, bytes, &bits);
@@ -118,7 +118,7 @@ static const uint8_t *read_long_head(int lead, const uint8_t *at, const uint8_t 
 }
 
 /* Reads a value but for its items, text or data, which it only counts. */
-CODEC_HOT const uint8_t *read_head(const uint8_t *at, const uint8_t *end, gpucomm_value *value)
+CODEC_INLINE const uint8_t *read_head(const uint8_t *at, const uint8_t *end, gpucomm_value *value)
 {
     if (at == end)
         return NULL;
@@ -140,8 +140,8 @@ CODEC_HOT const uint8_t *read_head(const uint8_t *at, const uint8_t *end, gpucom
     return at;
 }
 
-CODEC_HOT const uint8_t *read_data(const struct decoder *decoder, const uint8_t *at, size_t size,
-                                   const char **data)
+CODEC_INLINE const uint8_t *read_data(const struct decoder *decoder, const uint8_t *at, size_t size,
+                                      const char **data)
 {
     size_t left = (size_t)(decoder->end - at);
     char *copy;
@@ -163,8 +163,8 @@ static const uint8_t *read_items(struct decoder *decoder, const uint8_t *at, gpu
                                  int depth);
 
 /* `depth` counts the containers around the value. */
-CODEC_HOT const uint8_t *read_value(struct decoder *decoder, const uint8_t *at, gpucomm_value *value,
-                                    int depth)
+CODEC_INLINE const uint8_t *read_value(struct decoder *decoder, const uint8_t *at, gpucomm_value *value,
+                                       int depth)
 {
     at = read_head(at, decoder->end, value);
     if (!at || value->type < GPUCOMM_TEXT)
@@ -211,7 +211,7 @@ static const uint8_t *read_items(struct decoder *decoder, const uint8_t *at, gpu
     return at;
 }
 
-bool codec_decode(const char *message, size_t size, struct codec_reply *reply)
+CODEC_HOT bool codec_decode(const char *message, size_t size, struct codec_reply *reply)
 {
     const uint8_t *at = (const uint8_t *)message;
     const uint8_t *end = at + (size < WIRE_MAX_MESSAGE_BYTES ? size : WIRE_MAX_MESSAGE_BYTES);

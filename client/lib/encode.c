@@ -45,19 +45,19 @@ static char *grow(struct encoder *encoder, const char *at, size_t size)
     return output->data + output->end;
 }
 
-CODEC_HOT char *make_item_room(struct encoder *encoder, char *at)
+CODEC_INLINE char *make_item_room(struct encoder *encoder, char *at)
 {
     return encoder->limit - at >= ITEM_BYTES ? at : grow(encoder, at, 0);
 }
 
-CODEC_HOT char *put_byte(char *at, uint64_t byte)
+CODEC_INLINE char *put_byte(char *at, uint64_t byte)
 {
     *at = (char)byte;
     return at + 1;
 }
 
 /* A lead byte and the low `bytes` of a number. */
-CODEC_HOT char *put_number(char *at, int lead, uint64_t number, int bytes)
+CODEC_INLINE char *put_number(char *at, int lead, uint64_t number, int bytes)
 {
     uint64_t big_endian = htobe64(number << (64 - 8 * bytes));
     memcpy(put_byte(at, (uint64_t)lead), &big_endian, sizeof big_endian);
@@ -65,7 +65,7 @@ CODEC_HOT char *put_number(char *at, int lead, uint64_t number, int bytes)
 }
 
 /* `lead` is that of the 8-bit form. */
-CODEC_HOT char *put_shortest(char *at, int lead, uint64_t number)
+CODEC_INLINE char *put_shortest(char *at, int lead, uint64_t number)
 {
     return number <= UINT8_MAX    ? put_number(at, lead, number, 1)
            : number <= UINT16_MAX ? put_number(at, lead + 1, number, 2)
@@ -73,7 +73,7 @@ CODEC_HOT char *put_shortest(char *at, int lead, uint64_t number)
                                   : put_number(at, lead + 3, number, 8);
 }
 
-CODEC_HOT char *put_natural(char *at, uint64_t natural)
+CODEC_INLINE char *put_natural(char *at, uint64_t natural)
 {
     return natural < LEAD_FIXMAP ? put_byte(at, natural) : put_shortest(at, LEAD_UINT8, natural);
 }
@@ -89,7 +89,7 @@ static char *put_negative(char *at, int64_t integer)
 }
 
 /* `depth` counts the containers around this one. */
-CODEC_HOT char *put_container(struct encoder *encoder, char *at, bool map, size_t count, int depth)
+CODEC_INLINE char *put_container(struct encoder *encoder, char *at, bool map, size_t count, int depth)
 {
     if (depth >= WIRE_MAX_DEPTH)
         return refuse(FRAME_TOO_DEEP);
@@ -102,14 +102,14 @@ CODEC_HOT char *put_container(struct encoder *encoder, char *at, bool map, size_
     return count <= UINT16_MAX ? put_number(at, lead, count, 2) : put_number(at, lead + 1, count, 4);
 }
 
-CODEC_HOT char *pack_data(struct encoder *encoder, char *at, const void *data, size_t size)
+CODEC_INLINE char *pack_data(struct encoder *encoder, char *at, const void *data, size_t size)
 {
     if (size > (size_t)(encoder->limit - at))
         at = grow(encoder, at, size);
     return at && size ? (char *)memcpy(at, data, size) + size : at;
 }
 
-CODEC_HOT char *pack_text(struct encoder *encoder, char *at, const char *text, size_t length)
+CODEC_INLINE char *pack_text(struct encoder *encoder, char *at, const char *text, size_t length)
 {
     at = length <= FIXTEXT_BYTES ? put_byte(at, LEAD_FIXTEXT | length) : put_shortest(at, LEAD_TEXT8, length);
     return pack_data(encoder, at, text, length);
@@ -123,7 +123,7 @@ static char *pack_long_word(struct encoder *encoder, char *at, const char *word)
 
 /* A small request is mostly short keys, which are quicker to copy than to measure first. There is room for a
  * value afterwards. */
-CODEC_HOT char *pack_word(struct encoder *encoder, char *at, const char *word)
+CODEC_INLINE char *pack_word(struct encoder *encoder, char *at, const char *word)
 {
 #pragma GCC unroll 16
     for (size_t length = 0; length < 16; length++) {
@@ -161,7 +161,7 @@ static char *pack_array(struct encoder *encoder, char *at, const gpucomm_value *
 static char *pack_items(struct encoder *encoder, char *at, bool keyed, const gpucomm_value *items,
                         size_t count, int depth);
 
-CODEC_HOT char *pack_value(struct encoder *encoder, char *at, const gpucomm_value *value, int depth)
+CODEC_INLINE char *pack_value(struct encoder *encoder, char *at, const gpucomm_value *value, int depth)
 {
     bool map = value->type == GPUCOMM_MAP;
     switch (value->type) {
@@ -211,7 +211,7 @@ static char *pack_items(struct encoder *encoder, char *at, bool keyed, const gpu
     return at;
 }
 
-CODEC_HOT bool has_epoch(const gpucomm_value *items, size_t count)
+CODEC_INLINE bool has_epoch(const gpucomm_value *items, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (items[i].key && value_same_key(items[i].key, "epoch"))
@@ -220,7 +220,7 @@ CODEC_HOT bool has_epoch(const gpucomm_value *items, size_t count)
     return false;
 }
 
-CODEC_HOT char *pack_request(struct encoder *encoder, char *at, const struct codec_request *request)
+CODEC_INLINE char *pack_request(struct encoder *encoder, char *at, const struct codec_request *request)
 {
     bool add_epoch = request->epoch && !has_epoch(request->params, request->count) &&
                      !has_epoch(request->more, request->more_count);

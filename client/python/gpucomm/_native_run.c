@@ -218,19 +218,22 @@ static void make_spares(struct reader *reader)
 
 static PyObject *from_array(struct reader *reader, const gpucomm_array *array)
 {
-    struct spare spare = {0};
+    PyObject *object = NULL;
+    void *data = NULL;
     if (reader->spare_count < SPARES) {
-        struct spare *kept = &reader->spares[reader->spare_count++];
-        spare = *kept;
-        *kept = (struct spare){.form = *array};
+        struct spare *spare = &reader->spares[reader->spare_count++];
+        if (!array_same_form(&spare->form, array)) {
+            Py_CLEAR(spare->array);
+            spare->form = *array;
+        }
+        object = spare->array;
+        data = spare->data;
+        spare->array = NULL;
     }
-    if (!spare.array || !array_same_form(&spare.form, array)) {
-        Py_XDECREF(spare.array);
-        spare.array = array_new(array, &spare.data);
-    }
-    if (spare.array)
-        memcpy(spare.data, array->data, array_bytes(array));
-    return spare.array;
+    if (!object && !(object = array_new(array, &data)))
+        return NULL;
+    memcpy(data, array->data, array_bytes(array));
+    return object;
 }
 
 /* NULL for what is not plain, perhaps with an exception. */
@@ -309,7 +312,7 @@ static PyObject *await_reply(struct reader *reader, PyObject *parts, bool whole,
     return outputs;
 }
 
-static PyObject *try_run(PyObject *module, PyObject *const *args, Py_ssize_t count)
+CODEC_HOT static PyObject *try_run(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     (void)module;
     if (count != 4 || !PyTuple_CheckExact(args[0]) || PyTuple_Size(args[0]) != PARTS ||
