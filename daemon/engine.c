@@ -15,6 +15,7 @@ static enum loop_load pass(void)
 {
     bool working = false;
     later_drain();
+    turn_next();
     if (!residence_has_faulted()) {
         ring_poll();
         run_poll();
@@ -27,7 +28,7 @@ static enum loop_load pass(void)
     job_table_trim();
     if (residence_has_faulted())
         return gathering ? LOOP_WORKING : LOOP_IDLE;
-    if (working || gathering || (copy_any() && !backend->copies_run_apart))
+    if (working || gathering || turn_is_awaited() || (copy_any() && !backend->copies_run_apart))
         return LOOP_WORKING;
     return ring_any() || run_any() || lanes_are_watched() || copy_any() || residence_is_moving()
                ? LOOP_WAITING

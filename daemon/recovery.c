@@ -80,6 +80,7 @@ static bool see_off(struct conn *conn)
 static void see_all_off(void)
 {
     uint64_t deadline_ns = uv_hrtime() + FLUSH_MS * MS_NS;
+    turn_lift();
     /* From here on a client's send fails, so it knows that its request never arrived. */
     for (struct conn *conn = conn_first(); conn; conn = TAILQ_NEXT(conn, link))
         shutdown(conn->fd, SHUT_RD);

@@ -44,6 +44,7 @@ static void pack_limits(msgpack_packer *packer)
         {"user_inline_bytes", JOB_MAX_INLINE_BYTES_FOR_USER},
         {"user_buffers", BUFFER_MAX_FOR_USER},
         {"user_regions", REGION_MAX_FOR_USER},
+        {"user_waits", CONN_MAX_WAITS_FOR_USER},
         {"user_jobs", (uint64_t)config.user_jobs},
         {"user_lanes", (uint64_t)config.user_lanes},
         {"user_connections", (uint64_t)config.user_connections},

@@ -62,6 +62,7 @@ void stop_cleanly(void)
     service_stopping();
     conn_stop_listening();
     compile_stop_all();
+    turn_lift();
     request_refuse_all(ERROR_STOPPING, stopping_text);
     /* First, or they would go on to see the work of jobs that were cut short. */
     error_set(&error, ERROR_STOPPING, "%s", stopping_text);

@@ -47,6 +47,8 @@ struct user *user_get(uid_t uid)
         TAILQ_INIT(&user->queues[i].urgent);
         TAILQ_INIT(&user->queues[i].ordinary);
     }
+    for (int i = 0; i < USER_COPY_QUEUES; i++)
+        TAILQ_INIT(&user->copy_queues[i].copies);
     user->next = users;
     users = user;
     return user;

@@ -7,6 +7,7 @@
 #include "daemon/loop.h"
 
 #define USER_NAME_BYTES 40
+#define USER_COPY_QUEUES 3
 
 /* A user's runs that wait for one kind of place on the card; see card/run.c. */
 struct run_queue {
@@ -15,13 +16,21 @@ struct run_queue {
     uint32_t waiting, active;
 };
 
+/* A user's copies that wait for one channel; see card/copy.c. */
+struct copy_queue {
+    TAILQ_ENTRY(copy_queue) link;
+    TAILQ_HEAD(, copy) copies;
+};
+
 struct user {
     struct user *next;
     uid_t uid;
     char name[USER_NAME_BYTES]; /* the login name if it is plain, else the uid */
     uint64_t device_bytes, pinned_bytes, unpinning_bytes;
-    uint64_t connections, buffers, regions, jobs, lanes;
-    uint64_t unread_bytes; /* replies not yet taken, and the data of requests under way */
+    uint64_t connections, buffers, regions, unpinning_regions, jobs, lanes;
+    uint64_t pending, waits; /* of all connections, closed ones too */
+    uint64_t turn, turn_ns;  /* of the loop; see net/turn.c */
+    uint64_t unread_bytes;   /* replies not yet taken, and the data of requests under way */
     uint64_t receiving_bytes;
     uint64_t inline_bytes;        /* of host memory, for the large inline arrays of unfinished jobs */
     TAILQ_HEAD(, conn) receivers; /* with a long message on its way in, oldest first */
@@ -30,6 +39,7 @@ struct user {
     struct user *next_to_trim;
     bool to_trim;
     struct run_queue queues[2];
+    struct copy_queue copy_queues[USER_COPY_QUEUES];
 };
 
 /* NULL if out of memory. */

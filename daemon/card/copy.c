@@ -15,8 +15,10 @@
 #define SMALL_COPY_BYTES (64u << 10)
 #define PIECES_IN_A_PASS 2
 
+_Static_assert(USER_COPY_QUEUES == CHANNELS, "a user has a queue for each channel");
+
 static struct channel_queue {
-    TAILQ_HEAD(, copy) waiting;
+    TAILQ_HEAD(, copy_queue) waiting;
     uint64_t started, finished;
     struct piece {
         struct copy *copy;
@@ -48,15 +50,21 @@ static bool is_staged(const struct copy *copy)
 static void start_piece(enum channel index)
 {
     struct channel_queue *channel = &channels[index];
-    struct copy *copy = TAILQ_FIRST(&channel->waiting);
+    struct copy_queue *queue = TAILQ_FIRST(&channel->waiting);
+    struct copy *copy = TAILQ_FIRST(&queue->copies);
+    if (copy->abandoned)
+        copy->started_bytes = copy->size_bytes;
     int ticket = (int)(channel->started++ % CHANNEL_DEPTH);
     uint64_t most_bytes = staging && copy->pinned ? PINNED_PIECE_BYTES : STAGED_PIECE_BYTES;
     struct piece piece = {copy, copy->started_bytes, MIN(copy->size_bytes - copy->started_bytes, most_bytes)};
     channel->pieces[ticket] = piece;
     copy->started_bytes += piece.size_bytes;
-    TAILQ_REMOVE(&channel->waiting, copy, link);
+    TAILQ_REMOVE(&queue->copies, copy, link);
     if (copy->started_bytes < copy->size_bytes)
-        TAILQ_INSERT_TAIL(&channel->waiting, copy, link);
+        TAILQ_INSERT_TAIL(&queue->copies, copy, link);
+    TAILQ_REMOVE(&channel->waiting, queue, link);
+    if (!TAILQ_EMPTY(&queue->copies))
+        TAILQ_INSERT_TAIL(&channel->waiting, queue, link);
     loop_expect();
     if (!piece.size_bytes)
         return;
@@ -103,9 +111,12 @@ void copy_start(struct copy *copy)
     enum channel index = copy->size_bytes <= SMALL_COPY_BYTES ? CHANNEL_SMALL
                          : copy->up                           ? CHANNEL_UP
                                                               : CHANNEL_DOWN;
+    struct copy_queue *queue = &copy->user->copy_queues[index];
     copy->started_bytes = 0;
     copies++;
-    TAILQ_INSERT_TAIL(&channels[index].waiting, copy, link);
+    if (TAILQ_EMPTY(&queue->copies))
+        TAILQ_INSERT_TAIL(&channels[index].waiting, queue, link);
+    TAILQ_INSERT_TAIL(&queue->copies, copy, link);
     if (index == CHANNEL_SMALL && can_start(&channels[index]))
         start_piece(index);
 }

@@ -1,12 +1,14 @@
-/* Copies between the host and the card, in pieces that take turns. Loop thread. */
+/* Copies between the host and the card, in pieces, for which users take turns and then each user's copies.
+ * Loop thread. */
 #ifndef DAEMON_CARD_COPY_H
 #define DAEMON_CARD_COPY_H
 
-#include "daemon/loop.h"
+#include "daemon/user.h"
 
-/* The caller fills in the first six members, and keeps the copy and its memory until `done`. A copy cannot
+/* The caller fills in the first seven members, and keeps the copy and its memory until `done`. A copy cannot
  * fail, but for a fault, after which it is never done. */
 struct copy {
+    struct user *user;
     uint64_t address;
     char *host;
     uint64_t size_bytes;
@@ -14,6 +16,7 @@ struct copy {
     bool pinned; /* `host` needs no staging */
     void (*done)(struct copy *copy);
 
+    bool abandoned; /* set at any time, it makes the copy skip the pieces that have not started */
     TAILQ_ENTRY(copy) link;
     uint64_t started_bytes;
 };

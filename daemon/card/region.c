@@ -20,8 +20,15 @@
  * as the last one kept it off. */
 #define PAUSE_MS 200
 #define PAUSE_FACTOR 50
+/* A batch ends with the region that takes it past this time. */
+#define BATCH_NS (PAUSE_MS * MS_NS / PAUSE_FACTOR)
+/* Each closed region is still a mapping, of which a process may have only so many. */
+#define MAX_CLOSED_FOR_USER 8192u
 
-static SLIST_HEAD(, region) closed, batch;
+STAILQ_HEAD(regions, region);
+/* While a batch is under way, `batch` and `left_over` belong to the thread that works on it. */
+static struct regions closed = STAILQ_HEAD_INITIALIZER(closed), batch = STAILQ_HEAD_INITIALIZER(batch),
+                      left_over = STAILQ_HEAD_INITIALIZER(left_over);
 static struct errand unpinning;
 static struct chore unmapping;
 static uv_timer_t batch_timer;
@@ -75,8 +82,9 @@ struct region *region_open(struct user *user, uint64_t size_bytes,
         refuse(user, charged_bytes, "close one, or have user_pinned_mib raised", error);
         return NULL;
     }
-    if (user->unpinning_bytes > limit) {
-        refuse(user, charged_bytes, "as much again is still being unpinned, so try again in a moment", error);
+    if (user->unpinning_bytes > limit || user->unpinning_regions >= MAX_CLOSED_FOR_USER) {
+        refuse(user, charged_bytes,
+               "those that you closed are still being unpinned, so try again in a moment", error);
         return NULL;
     }
     struct region *region = calloc(1, sizeof *region);
@@ -105,16 +113,20 @@ static void unpin_batch(struct errand *errand)
 {
     (void)errand;
     uint64_t start_ns = uv_hrtime();
-    for (struct region *region = SLIST_FIRST(&batch); region; region = SLIST_NEXT(region, link))
+    unpinning_ns = 0;
+    for (struct region *region; unpinning_ns < BATCH_NS && (region = STAILQ_FIRST(&left_over));) {
+        STAILQ_REMOVE_HEAD(&left_over, link);
+        STAILQ_INSERT_TAIL(&batch, region, link);
         if (region->host)
             backend->unpin(region->host);
-    unpinning_ns = uv_hrtime() - start_ns;
+        unpinning_ns = uv_hrtime() - start_ns;
+    }
 }
 
 static void unmap_batch(struct chore *chore)
 {
     (void)chore;
-    for (struct region *region = SLIST_FIRST(&batch); region; region = SLIST_NEXT(region, link))
+    for (struct region *region = STAILQ_FIRST(&batch); region; region = STAILQ_NEXT(region, link))
         if (region->host)
             munmap(region->host, region->charged_bytes);
 }
@@ -124,8 +136,9 @@ static void plan_batch(void);
 static void on_unmapped(struct chore *chore)
 {
     (void)chore;
-    for (struct region *region; (region = SLIST_FIRST(&batch));) {
-        SLIST_REMOVE_HEAD(&batch, link);
+    for (struct region *region; (region = STAILQ_FIRST(&batch));) {
+        STAILQ_REMOVE_HEAD(&batch, link);
+        region->user->unpinning_regions--;
         region->user->unpinning_bytes -= region->charged_bytes;
         stats.gauges.pinned_bytes -= region->charged_bytes;
         free(region);
@@ -143,17 +156,18 @@ static void on_unpinned(struct errand *errand)
 static void on_batch_due(uv_timer_t *timer)
 {
     (void)timer;
-    batch = closed;
-    SLIST_INIT(&closed);
-    if (backend->unpin)
+    if (backend->unpin) {
+        STAILQ_CONCAT(&left_over, &closed);
         residence_errand(&unpinning, unpin_batch, on_unpinned);
-    else
+    } else {
+        STAILQ_CONCAT(&batch, &closed);
         on_unpinned(NULL);
+    }
 }
 
 static void plan_batch(void)
 {
-    if (batch_planned || SLIST_EMPTY(&closed))
+    if (batch_planned || (STAILQ_EMPTY(&closed) && STAILQ_EMPTY(&left_over)))
         return;
     if (!batch_timer.loop)
         uv_timer_init(&loop, &batch_timer);
@@ -169,6 +183,7 @@ void region_release(struct region *region)
     region->user->regions--;
     region->user->pinned_bytes -= region->charged_bytes;
     region->user->unpinning_bytes += region->charged_bytes;
-    SLIST_INSERT_HEAD(&closed, region, link);
+    region->user->unpinning_regions++;
+    STAILQ_INSERT_TAIL(&closed, region, link);
     plan_batch();
 }

@@ -18,7 +18,7 @@ struct region {
     void (*opened)(struct region *region, const struct error *error);
     struct error *error;
     struct chore chore;
-    SLIST_ENTRY(region) link;
+    STAILQ_ENTRY(region) link;
 };
 
 /* Returns a region with one reference, or NULL if it is refused at once. It is usable, and may be released,

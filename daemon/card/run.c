@@ -10,6 +10,8 @@
 /* No user takes all the slots; high work may take a few more than other work. */
 #define USER_SLOTS 24u
 #define USER_URGENT_SLOTS 30u
+/* A round may keep its slot for hours, so the last few go only to users who have none. */
+#define SPARE_SLOTS 8
 /* While runs wait for slots, those that have had one this long halt after their round, and queue again. */
 #define SLICE_NS (5 * MS_NS)
 /* The rest of a ring is left for other orders. */
@@ -98,7 +100,9 @@ static bool start_express(struct run *run)
 
 static bool start_bulk(struct run *run)
 {
-    if (!~taken || queue_of(run)->active >= (run->urgent ? USER_URGENT_SLOTS : USER_SLOTS))
+    uint32_t held = queue_of(run)->active;
+    if (__builtin_popcountll(~taken) <= (held ? SPARE_SLOTS : 0) ||
+        held >= (run->urgent ? USER_URGENT_SLOTS : USER_SLOTS))
         return false;
     uint32_t index = (uint32_t)__builtin_ctzll(~taken);
     struct place *place = run->place = &places[index];

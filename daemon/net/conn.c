@@ -83,11 +83,13 @@ void conn_refund(struct conn *conn, uint64_t size_bytes)
         conn_changed(conn);
 }
 
-/* A user who is over the limit may still make one request at a time on each connection, such as a cancel. */
+/* A user who is over the limit may still make one request at a time on each connection, such as a cancel. A
+ * client that is gone sends no more, and is read to the end so that its belongings can go. */
 bool conn_is_overloaded(const struct conn *conn)
 {
-    return conn->pending >= CONN_MAX_PENDING || conn->unread_bytes >= CONN_MAX_UNREAD_BYTES ||
-           (conn->unread_bytes && conn->user->unread_bytes >= MIB(config.user_unread_mib));
+    bool full = conn->pending >= CONN_MAX_PENDING || conn->unread_bytes >= CONN_MAX_UNREAD_BYTES ||
+                (conn->unread_bytes && conn->user->unread_bytes >= MIB(config.user_unread_mib));
+    return (full && !conn->gone) || conn->awaits_turn;
 }
 
 static void watch_hangup(struct conn *conn, bool wanted)
@@ -110,6 +112,7 @@ static void conn_close(struct conn *conn)
     alarm_cancel(&conn->alarm);
     cut_all(&conn->listeners);
     cut_all(&conn->belongings);
+    turn_forget(conn);
     input_drop(conn);
     output_drop(conn);
     watch_hangup(conn, false);
@@ -149,13 +152,16 @@ static void settle(struct later *later)
         cut_all(&conn->listeners);
     }
     bool reads = !conn->input_ended && input_resume(conn);
+    /* The requests just served may have given it more of this to do. */
+    if (conn->gone ? !LIST_EMPTY(&conn->listeners) : conn->output_failed)
+        conn_changed(conn);
     bool owed = conn->pending || conn->waits || !STAILQ_EMPTY(&conn->output);
     if (conn->input_ended && (conn->gone || (!owed && (conn->refused || LIST_EMPTY(&conn->belongings))))) {
         conn_close(conn);
         return;
     }
     bool throttled = !reads && !conn->input_ended;
-    if (throttled && !conn->throttled)
+    if (throttled && !conn->throttled && !conn->awaits_turn)
         ++*(conn->pending >= CONN_MAX_PENDING ? &stats.counters.throttled_pending
                                               : &stats.counters.throttled_unread);
     conn->throttled = throttled;

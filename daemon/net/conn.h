@@ -1,4 +1,5 @@
-/* A client's connection: its life (conn.c), its input (input.c) and its output (output.c). Loop thread. */
+/* A client's connection: its life (conn.c), its input (input.c), its output (output.c) and its share of the
+ * loop's time (turn.c). Loop thread. */
 #ifndef DAEMON_NET_CONN_H
 #define DAEMON_NET_CONN_H
 
@@ -12,6 +13,7 @@
 #define CONN_MAX_UNREAD_BYTES MIB(64)
 /* Waits are counted apart and refused, since the request that ends them may be the next one. */
 #define CONN_MAX_WAITS 65536u
+#define CONN_MAX_WAITS_FOR_USER (4 * (uint64_t)CONN_MAX_WAITS)
 
 /* Received bytes. A request may keep them by taking a reference. */
 struct blob {
@@ -37,7 +39,7 @@ struct tie {
 LIST_HEAD(ties, tie);
 
 struct conn {
-    TAILQ_ENTRY(conn) link, receiver_link;
+    TAILQ_ENTRY(conn) link, receiver_link, turn_link;
     uv_poll_t poll;
     int fd, events;
     struct user *user;
@@ -47,7 +49,7 @@ struct conn {
     bool gone;        /* nothing more can be sent */
     bool refused;     /* to be closed once what it is owed has been sent */
     bool serving, settle_missed, just_answered;
-    bool closed, throttled, receiving, hangup_watched;
+    bool closed, throttled, awaits_turn, receiving, hangup_watched;
     size_t references;
     struct later settle;
     struct alarm *alarm;
@@ -118,5 +120,15 @@ void output_flush(struct conn *conn);
 /* True if some replies were held back for a moment, to go with more. */
 bool output_flush_all(void);
 void output_drop(struct conn *conn);
+
+/* turn.c. False if the user has had their slice: the connection is then overloaded until a later turn. */
+bool turn_begin_request(struct conn *conn);
+void turn_end_request(struct conn *conn);
+void turn_forget(struct conn *conn);
+/* Gives every user a new slice, and serves the connections that waited for one. */
+void turn_next(void);
+bool turn_is_awaited(void);
+/* For when all requests are refused, and must be before the daemon goes. */
+void turn_lift(void);
 
 #endif

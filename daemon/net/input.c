@@ -149,9 +149,12 @@ static void serve(struct conn *conn, const char *bytes, size_t length)
                        result == FRAME_MALFORMED ? ERROR_BAD_REQUEST : ERROR_LIMIT, frame_problem(result));
                 return;
             }
+            if (!turn_begin_request(conn))
+                break;
             size_bytes = conn->frame.size_bytes;
             conn->frame = (struct frame){0};
             request_serve(conn, bytes + served, size_bytes);
+            turn_end_request(conn);
         }
         served += size_bytes;
         if (++count % INTERLUDE_REQUESTS == 0 && conn->pending >= INTERLUDE_REQUESTS)
@@ -181,7 +184,7 @@ static void on_half_sent(void *context)
     struct conn *conn = context;
     char byte;
     conn->alarm = NULL;
-    if (conn->receiving && conn->user->receiving_bytes >= USER_RECEIVING_BYTES &&
+    if (conn->receiving && !conn->awaits_turn && conn->user->receiving_bytes >= USER_RECEIVING_BYTES &&
         loop_now_ns - conn->heard_ns >= HALF_SENT_MS * MS_NS && recv(conn->fd, &byte, 1, MSG_PEEK) <= 0) {
         stats.counters.refused_half_sent++;
         refuse(conn, request_peek_msgid(conn->input->bytes, conn->input_bytes), ERROR_LIMIT,

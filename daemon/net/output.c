@@ -15,6 +15,8 @@
  * reply. */
 #define GATHER_PENDING 32u
 #define GATHER_NS 15000u
+/* A descriptor that waits to be sent counts as this much unread, which bounds their number. */
+#define DESCRIPTOR_BYTES (256u << 10)
 
 static LIST_HEAD(, conn) due;
 /* Most replies fit one first chunk and are sent at once, so one such chunk serves them all. */
@@ -30,10 +32,18 @@ struct chunk *chunk_make(size_t capacity)
     return chunk;
 }
 
-static void chunk_free(struct chunk *chunk)
+static void close_descriptor(struct conn *conn, struct chunk *chunk)
 {
-    if (chunk->fd >= 0)
-        close(chunk->fd);
+    if (chunk->fd < 0)
+        return;
+    close(chunk->fd);
+    chunk->fd = -1;
+    conn_refund(conn, DESCRIPTOR_BYTES);
+}
+
+static void chunk_free(struct conn *conn, struct chunk *chunk)
+{
+    close_descriptor(conn, chunk);
     if (chunk->capacity == CHUNK_FIRST_BYTES && !spare)
         spare = chunk;
     else
@@ -56,7 +66,7 @@ void output_attach(struct conn *conn, struct chunk *chunk)
         conn->output_failed = true;
         conn_changed(conn);
     } else if (conn->gone || conn->output_failed) {
-        chunk_free(chunk);
+        chunk_free(conn, chunk);
     } else {
         STAILQ_INSERT_TAIL(&conn->output, chunk, link);
         conn->tail = chunk;
@@ -91,6 +101,8 @@ void output_descriptor(struct conn *conn, int fd)
         if (chunk->fd < 0) {
             free(chunk);
             chunk = NULL;
+        } else {
+            conn_charge(conn, DESCRIPTOR_BYTES);
         }
     }
     output_attach(conn, chunk);
@@ -108,7 +120,7 @@ static void consume(struct conn *conn, size_t sent_bytes)
         STAILQ_REMOVE_HEAD(&conn->output, link);
         if (chunk == conn->tail)
             conn->tail = NULL;
-        chunk_free(chunk);
+        chunk_free(conn, chunk);
     }
 }
 
@@ -151,10 +163,8 @@ static ssize_t send_some(struct conn *conn, size_t *offered_bytes)
     ssize_t sent = message.msg_iovlen == 1 && first->fd < 0
                        ? send(conn->fd, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
                        : sendmsg(conn->fd, &message, MSG_NOSIGNAL);
-    if (sent > 0 && first->fd >= 0) {
-        close(first->fd);
-        first->fd = -1;
-    }
+    if (sent > 0)
+        close_descriptor(conn, first);
     return sent;
 }
 

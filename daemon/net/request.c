@@ -11,6 +11,11 @@
 #define ZONE_BYTES 16384
 /* A reply up to this size is never refused for what else its user has left unread. */
 #define SMALL_REPLY_BYTES 4096
+/* What a kept request weighs apart from its data. */
+#define KEPT_BYTES 512
+/* Each new connection may make one request, so throttling alone bounds nothing. At this many times the user's
+ * limit, requests are refused. */
+#define BACKLOG_FACTOR 4
 
 static enum error_code refusal_code;
 static const char *refusal_text;
@@ -80,6 +85,18 @@ int request_check_room(const struct request *request, uint64_t reply_bytes, stru
                      config.user_unread_mib);
 }
 
+int request_check_backlog(const struct request *request, struct error *error)
+{
+    const struct user *user = request->conn->user;
+    if (user->unread_bytes + user->pending * KEPT_BYTES < BACKLOG_FACTOR * MIB(config.user_unread_mib))
+        return 0;
+    stats.counters.refused_pending++;
+    return error_set(error, ERROR_LIMIT,
+                     "you have over %" PRId64 " MiB of requests and replies waiting; let them finish, or "
+                     "cancel the job that they wait for",
+                     BACKLOG_FACTOR * config.user_unread_mib);
+}
+
 void request_keep(struct request *kept, const struct request *request, uint64_t weight_bytes)
 {
     *kept = *request;
@@ -87,6 +104,7 @@ void request_keep(struct request *kept, const struct request *request, uint64_t 
     kept->weight_bytes = weight_bytes;
     kept->conn->references++;
     kept->conn->pending++;
+    kept->conn->user->pending++;
     LIST_INSERT_HEAD(&kept_requests, kept, link);
     conn_charge(kept->conn, weight_bytes);
 }
@@ -97,6 +115,7 @@ void request_keep_wait(struct request *kept, const struct request *request)
     kept->kept = kept->is_wait = true;
     kept->conn->references++;
     kept->conn->waits++;
+    kept->conn->user->waits++;
     LIST_INSERT_HEAD(&kept_requests, kept, link);
 }
 
@@ -108,6 +127,7 @@ void request_release(struct request *request)
     request->conn = NULL;
     LIST_REMOVE(request, link);
     --*(request->is_wait ? &conn->waits : &conn->pending);
+    --*(request->is_wait ? &conn->user->waits : &conn->user->pending);
     conn_refund(conn, request->weight_bytes);
     conn_release(conn);
 }

@@ -31,6 +31,8 @@ void request_refuse_all(enum error_code code, const char *text);
 
 /* Fails with LIMIT if the user has too much unread to be given a reply of this size. */
 int request_check_room(const struct request *request, uint64_t reply_bytes, struct error *error);
+/* Fails with LIMIT if the user has too much under way for a request that may outlast its connection. */
+int request_check_backlog(const struct request *request, struct error *error);
 /* `weight_bytes` is the memory that the request and its reply will hold. */
 void request_keep(struct request *kept, const struct request *request, uint64_t weight_bytes);
 void request_keep_wait(struct request *kept, const struct request *request);

@@ -131,6 +131,7 @@ static void on_created(struct chore *chore)
     struct desk *desk = CONTAINER(chore, struct desk, chore);
     const struct buffer *buffer = desk->turn->buffer;
     desk->stream = (struct stream){.file = &desk->file,
+                                   .user = buffer->owner,
                                    .address = buffer->block.address,
                                    .size_bytes = buffer->size_bytes,
                                    .done = on_streamed};
@@ -256,7 +257,7 @@ int serve_buffer_save(struct request *request, const struct params *params, stru
     if (!buffer->keep)
         return error_set(error, ERROR_BAD_ARGUMENT,
                          "buffer '%s' was not created with keep, so it cannot be saved", buffer->name);
-    if (!live && order_check(buffer, false, buffer->owner, error))
+    if ((!live && order_check(buffer, false, buffer->owner, error)) || request_check_backlog(request, error))
         return -1;
     return start_save(buffer, request, live, error);
 }

@@ -47,9 +47,12 @@ static void refuse_filling(struct access *access, const struct error *error)
 
 static int fill(struct buffer *buffer, struct buffer_file *file, struct error *error)
 {
-    struct filling filling = {
-        .access = {.begin = begin_filling, .refuse = refuse_filling},
-        .stream = {.file = file, .size_bytes = buffer->size_bytes, .up = true, .done = on_filled}};
+    struct filling filling = {.access = {.begin = begin_filling, .refuse = refuse_filling},
+                              .stream = {.file = file,
+                                         .user = buffer->owner,
+                                         .size_bytes = buffer->size_bytes,
+                                         .up = true,
+                                         .done = on_filled}};
     access_start(&filling.access, buffer, buffer->owner, true, false);
     while (!filling.over)
         uv_run(&loop, UV_RUN_ONCE);

@@ -64,7 +64,8 @@ static void take_step(struct stream *stream)
         chore_start(&stream->chore, use_file, on_file_used);
     if (!card_bytes)
         return;
-    stream->copy = (struct copy){.address = stream->address + card_piece * PIECE_BYTES,
+    stream->copy = (struct copy){.user = stream->user,
+                                 .address = stream->address + card_piece * PIECE_BYTES,
                                  .host = memory_of(stream, card_piece),
                                  .size_bytes = card_bytes,
                                  .up = stream->up,

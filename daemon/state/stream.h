@@ -7,9 +7,10 @@
 #include "daemon/card/copy.h"
 #include "daemon/state/buffer_file.h"
 
-/* The caller fills in the first five members and zeroes the rest. The file is open, at its data. */
+/* The caller fills in the first six members and zeroes the rest. The file is open, at its data. */
 struct stream {
     struct buffer_file *file;
+    struct user *user;
     uint64_t address, size_bytes;
     bool up;
     void (*done)(struct stream *stream); /* may be called before stream_start returns */

@@ -26,7 +26,7 @@ int constants_make(struct constants **made, const struct plan *plan, struct user
     } else if (plan_write_arrays(plan, plan->constants, bytes, error) == 0 &&
                user_charge_device(user, plan->constant_bytes, error) == 0) {
         *constants = (struct constants){
-            .copy = {.host = bytes, .size_bytes = plan->constant_bytes, .up = true},
+            .copy = {.user = user, .host = bytes, .size_bytes = plan->constant_bytes, .up = true},
             .user = user,
             .fields = plan->constants,
         };

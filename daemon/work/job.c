@@ -185,7 +185,8 @@ static void on_copied(struct copy *copy)
 static void copy_area(struct job *job, bool up, char *host, uint64_t offset, uint64_t size_bytes)
 {
     job->busy = true;
-    job->area->copy = (struct copy){.address = job->area->block.address + offset,
+    job->area->copy = (struct copy){.user = job->task.user,
+                                    .address = job->area->block.address + offset,
                                     .host = host,
                                     .size_bytes = size_bytes,
                                     .up = up,

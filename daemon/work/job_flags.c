@@ -148,11 +148,13 @@ int serve_flag_set(struct request *request, const struct params *params, struct 
         set_flags(job, paused, false);
         return 0;
     }
-    if (job->change_count >= JOB_MAX_CHANGES) {
+    if (job->change_count >= JOB_MAX_CHANGES && (!stop || job->told_to_stop)) {
         stats.counters.refused_changes++;
         return error_set(error, ERROR_LIMIT, "job %" PRIu64 " has %u changes waiting; let it catch up",
                          job->id, JOB_MAX_CHANGES);
     }
+    if ((!stop || job->told_to_stop) && request_check_backlog(request, error))
+        return -1;
     struct change *change = malloc(sizeof *change + (size_t)__builtin_popcount(steered) * sizeof values[0]);
     if (!change)
         return error_set(error, ERROR_NO_MEMORY, "the daemon has no memory for this change");

@@ -58,9 +58,12 @@ static void on_timeout(void *context)
 static int add_wait(struct job *job, const struct request *request, uint64_t round, uint64_t timeout_ms,
                     bool may_refuse, struct error *error)
 {
-    if (may_refuse && request->conn->waits >= CONN_MAX_WAITS) {
+    const struct conn *conn = request->conn;
+    if (may_refuse && (conn->waits >= CONN_MAX_WAITS || conn->user->waits >= CONN_MAX_WAITS_FOR_USER)) {
         stats.counters.refused_waits++;
-        return error_set(error, ERROR_LIMIT, "this connection already has %u waits", CONN_MAX_WAITS);
+        return error_set(error, ERROR_LIMIT,
+                         "you have %" PRIu64 " waits, %" PRIu32 " of them on this connection; let some end",
+                         conn->user->waits, conn->waits);
     }
     struct wait *wait = calloc(1, sizeof *wait);
     if (wait && timeout_ms)

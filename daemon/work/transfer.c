@@ -14,6 +14,7 @@
 struct transfer {
     struct access access;
     struct request request;
+    struct tie tie; /* of a read */
     struct copy copy;
     uint64_t count, round;
     /* The host's side is one of these, or else `bytes`. */
@@ -33,6 +34,7 @@ struct span {
 
 static void finish(struct transfer *transfer)
 {
+    tie_undo(&transfer->tie);
     region_release(transfer->region);
     blob_release(transfer->blob);
     free(transfer->chunk);
@@ -46,6 +48,16 @@ static void refuse(struct access *access, const struct error *error)
     struct transfer *transfer = CONTAINER(access, struct transfer, access);
     request_fail(&transfer->request, error);
     finish(transfer);
+}
+
+/* Nobody is left to take what it reads. */
+static void cut_read(struct tie *tie)
+{
+    struct transfer *transfer = CONTAINER(tie, struct transfer, tie);
+    if (transfer->access.begun)
+        transfer->copy.abandoned = true;
+    else
+        finish(transfer);
 }
 
 static void answer_read(struct transfer *transfer)
@@ -73,11 +85,13 @@ static void answer_read(struct transfer *transfer)
 static void on_copied(struct copy *copy)
 {
     struct transfer *transfer = CONTAINER(copy, struct transfer, copy);
-    *(copy->up ? &stats.counters.bytes_written : &stats.counters.bytes_read) += copy->size_bytes;
-    if (copy->up)
+    if (copy->up) {
+        stats.counters.bytes_written += copy->size_bytes;
         request_succeed(&transfer->request);
-    else
+    } else if (!copy->abandoned) {
+        stats.counters.bytes_read += copy->size_bytes;
         answer_read(transfer);
+    }
     finish(transfer);
 }
 
@@ -143,7 +157,8 @@ static struct transfer *prepare(const struct span *span, const struct request *r
         return NULL;
     }
     if ((!span->live && order_check(span->buffer, writes, request->conn->user, error)) ||
-        (!span->region && !writes && request_check_room(request, size_bytes, error)))
+        (!span->region && !writes && request_check_room(request, size_bytes, error)) ||
+        request_check_backlog(request, error))
         return NULL;
     struct transfer *transfer = malloc(sizeof *transfer + own_bytes);
     if (!transfer) {
@@ -152,7 +167,8 @@ static struct transfer *prepare(const struct span *span, const struct request *r
     }
     *transfer = (struct transfer){
         .access = {.begin = begin, .refuse = refuse},
-        .copy = {.address = span->offset * element_bytes,
+        .copy = {.user = request->conn->user,
+                 .address = span->offset * element_bytes,
                  .host = span->region ? span->region->host + span->shm_offset : transfer->bytes,
                  .size_bytes = size_bytes,
                  .up = writes,
@@ -169,6 +185,8 @@ static void start(struct transfer *transfer, const struct span *span, const stru
     if (transfer->region)
         transfer->region->references++;
     request_keep(&transfer->request, request, transfer->region ? 0 : transfer->copy.size_bytes);
+    if (!transfer->copy.up)
+        tie_make(&request->conn->listeners, &transfer->tie, cut_read);
     access_start(&transfer->access, span->buffer, request->conn->user, transfer->copy.up, span->live);
 }
 
