@@ -87,7 +87,7 @@ static int prove(struct error *error)
         .values = {[KEY_OP] = &op, [KEY_ARGS] = &(msgpack_object){MSGPACK_OBJECT_MAP, {.map = {2, pairs}}}}};
     struct call call; /* a short one, so its inputs fit behind it */
     struct plan plan;
-    struct block area;
+    struct block area = {0};
     float y[4];
     struct run run = {.user = user_get(geteuid()), .call = &call, .outputs = y, .ended = on_proof_ended};
     if (plan_make(&plan, NULL, &params, false, error))

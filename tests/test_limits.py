@@ -136,3 +136,15 @@ def test_a_thousand_idle_connections_cost_little_and_all_work(start_daemon):
         daemon.close_clients()
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_small_buffers_beyond_the_arena_count_as_the_pages_that_they_take(start_daemon):
+    client = start_daemon(user_device_mib=136).connect()
+    with refused(client, "refused_device_bytes"):
+        for n in range(512):
+            client.create(f"filler{n}", "u8", MIB // 4)
+        for n in range(8 * MIB // 4096 + 1):
+            client.create(f"byte{n}", "u8", 1)
+    for entry in client.call("buffer.list"):
+        client.call("buffer.delete", name=entry["name"])
+    assert client.gauge("device_bytes") == 0

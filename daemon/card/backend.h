@@ -39,6 +39,7 @@ struct backend {
     /* Whether copies need pinned host memory and finish by themselves. If not, each is done when it starts.
      */
     bool copies_run_apart;
+    uint64_t page_bytes; /* the least that `allocate` takes */
     int (*open)(struct card *card, struct error *error);
 
     /* `link` blocks, beside a resident worker. `install` blocks, needs the worker off the card, and takes the

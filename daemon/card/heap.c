@@ -1,6 +1,8 @@
 /* A buddy allocator over one arena, in front of the back end's allocator. Loop thread, but for the chores. */
 #include "daemon/card/heap.h"
 
+#include <inttypes.h>
+
 #include "daemon/card/backend.h"
 
 #define UNIT_SHIFT 9
@@ -74,6 +76,20 @@ static void on_done(struct chore *chore)
     block->done(block);
 }
 
+/* Once the arena is full a few bytes take a whole page, which would make nothing of the user's limit. */
+static bool charge_waste(struct block *block, uint64_t size_bytes)
+{
+    struct error error;
+    if (!block->user || size_bytes >= backend->page_bytes)
+        return true;
+    if (user_charge_device(block->user, backend->page_bytes - size_bytes, &error)) {
+        block->over_limit = error.code == ERROR_LIMIT;
+        return false;
+    }
+    block->waste_bytes = backend->page_bytes - size_bytes;
+    return true;
+}
+
 bool heap_allocate(struct block *block, uint64_t size_bytes, bool lasts, void (*done)(struct block *))
 {
     block->size_bytes = MAX(ROUND_UP(size_bytes, 16), 16);
@@ -81,10 +97,13 @@ bool heap_allocate(struct block *block, uint64_t size_bytes, bool lasts, void (*
     bool fits = lasts ? size_bytes <= arena_bytes / LASTING_SHARE && lasting_bytes < arena_bytes / 2
                       : size_bytes <= arena_bytes / PASSING_SHARE;
     block->address = fits ? arena_take(order) : 0;
-    block->zeroed = false;
+    block->zeroed = block->over_limit = false;
+    block->waste_bytes = 0;
     block->in_arena = block->address != 0;
     block->lasts = lasts;
     block->done = done;
+    if (!block->in_arena && !charge_waste(block, size_bytes))
+        return true;
     if (!block->in_arena)
         chore_start(&block->chore, allocate_apart, on_done);
     else if (lasts)
@@ -94,6 +113,9 @@ bool heap_allocate(struct block *block, uint64_t size_bytes, bool lasts, void (*
 
 bool heap_release(struct block *block, void (*done)(struct block *))
 {
+    if (block->waste_bytes)
+        user_refund_device(block->user, block->waste_bytes);
+    block->waste_bytes = 0;
     if (!block->address)
         return true;
     if (!block->in_arena) {
@@ -108,4 +130,16 @@ bool heap_release(struct block *block, void (*done)(struct block *))
         lasting_bytes -= UINT64_C(1) << (order + UNIT_SHIFT);
     block->address = 0;
     return true;
+}
+
+void heap_explain(const struct block *block, const char *what, struct error *error)
+{
+    if (block->over_limit)
+        error_set(error, ERROR_LIMIT,
+                  "a whole page of %" PRIu64 " bytes is needed for %s, which is past your device memory; "
+                  "delete a buffer or have user_device_mib raised",
+                  backend->page_bytes, what);
+    else
+        error_set(error, ERROR_NO_MEMORY, "the card has no room for the %" PRIu64 " bytes of %s",
+                  block->size_bytes, what);
 }

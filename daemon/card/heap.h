@@ -3,12 +3,14 @@
 #ifndef DAEMON_CARD_HEAP_H
 #define DAEMON_CARD_HEAP_H
 
-#include "daemon/loop.h"
+#include "daemon/user.h"
 
 struct block {
-    uint64_t address; /* 0 if there is none; aligned to 512 */
+    struct user *user; /* set by the caller, who has charged them the size asked for; may be NULL */
+    uint64_t address;  /* 0 if there is none; aligned to 512 */
     uint64_t size_bytes;
-    bool zeroed, in_arena, lasts;
+    uint64_t waste_bytes; /* the rest of its page, which the heap charges */
+    bool zeroed, in_arena, lasts, over_limit;
     struct chore chore;
     void (*done)(struct block *block);
 };
@@ -19,5 +21,7 @@ int heap_init(struct error *error);
  * buffer's, leaves room in the arena for those of jobs. */
 bool heap_allocate(struct block *block, uint64_t size_bytes, bool lasts, void (*done)(struct block *));
 bool heap_release(struct block *block, void (*done)(struct block *));
+/* Says why a block got no address. `what` it was for. */
+void heap_explain(const struct block *block, const char *what, struct error *error);
 
 #endif

@@ -124,6 +124,7 @@ static int cpu_copy_is_done(enum channel channel, int ticket, struct error *erro
 
 const struct backend backend_cpu = {
     .name = "cpu",
+    .page_bytes = 4096,
     .open = cpu_open,
     .link = cpu_link,
     .install = cpu_install,

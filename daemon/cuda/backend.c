@@ -148,6 +148,7 @@ static void cuda_ordered(void)
 const struct backend backend_cuda = {
     .name = "cuda",
     .copies_run_apart = true,
+    .page_bytes = MIB(2),
     .open = cuda_open,
     .link = cuda_link,
     .install = cuda_install,

@@ -76,11 +76,12 @@ static int load(struct buffer *model, struct buffer_file *file, struct error *er
     int64_t limit_mib = config.user_device_mib;
     config.user_device_mib = 0;
     struct buffer *buffer = buffer_create(model, NULL, error);
+    if (buffer)
+        buffer->references++;
+    int failed = buffer ? fill(buffer, file, error) : -1;
     config.user_device_mib = limit_mib;
     if (!buffer)
         return -1;
-    buffer->references++;
-    int failed = fill(buffer, file, error);
     buffer->unsaved = false;
     buffer->kept.owns_file = true;
     if (failed)

@@ -1,5 +1,5 @@
 /* Makes and deletes buffers, each as an access that writes. Loop thread. */
-#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,8 +41,9 @@ static void on_allocated(struct block *block)
     struct clearing *clearing = buffer->clearing;
     struct error error;
     if (!block->address) {
-        error_set(&error, ERROR_NO_MEMORY, "the card has no room for the %" PRIu64 " bytes of buffer '%s'",
-                  buffer->size_bytes, buffer->name);
+        char what[WIRE_MAX_NAME + sizeof "buffer ''"];
+        snprintf(what, sizeof what, "buffer '%s'", buffer->name);
+        heap_explain(block, what, &error);
         end_making(buffer, &error);
     } else if (block->zeroed) {
         end_making(buffer, NULL);
@@ -91,6 +92,7 @@ struct buffer *buffer_create(const struct buffer *model, const struct request *r
     buffer->references--;
     buffer->unsaved = true;
     buffer->clearing = clearing;
+    buffer->block.user = owner;
     order_queue_init(&buffer->order);
     if (request)
         request_keep(&buffer->maker, request, 0);

@@ -8,7 +8,6 @@
 struct constants {
     struct block block;
     struct copy copy; /* its host side is freed once it is done */
-    struct user *user;
     uint32_t fields;
     struct call *call;
     void (*done)(void *context, const struct error *error);
@@ -27,7 +26,7 @@ int constants_make(struct constants **made, const struct plan *plan, struct user
                user_charge_device(user, plan->constant_bytes, error) == 0) {
         *constants = (struct constants){
             .copy = {.user = user, .host = bytes, .size_bytes = plan->constant_bytes, .up = true},
-            .user = user,
+            .block.user = user,
             .fields = plan->constants,
         };
         *made = constants;
@@ -51,7 +50,7 @@ static void on_allocated(struct block *block)
     struct constants *constants = CONTAINER(block, struct constants, block);
     if (!block->address) {
         struct error error;
-        error_set(&error, ERROR_NO_MEMORY, "the card has no room for the lane's arrays");
+        heap_explain(block, "the lane's arrays", &error);
         constants->done(constants->context, &error);
         return;
     }
@@ -81,7 +80,7 @@ void constants_release(struct constants *constants)
 {
     if (!constants)
         return;
-    user_refund_device(constants->user, constants->copy.size_bytes);
+    user_refund_device(constants->block.user, constants->copy.size_bytes);
     free(constants->copy.host);
     if (heap_release(&constants->block, on_released))
         free(constants);

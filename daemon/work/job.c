@@ -55,8 +55,8 @@ void job_release_area(struct job *job)
     if (!area)
         return;
     job->area = NULL;
-    user_refund_device(area->user, area->size_bytes);
-    area->user->inline_bytes -= area->inline_bytes;
+    user_refund_device(area->block.user, area->size_bytes);
+    area->block.user->inline_bytes -= area->inline_bytes;
     free(area->inputs);
     free(area->arriving);
     if (heap_release(&area->block, on_area_released))
@@ -243,7 +243,9 @@ static void on_area_allocated(struct block *block)
     struct call *call = job->run.call;
     job->busy = false;
     if (!block->address) {
-        decide(job, JOB_FAILED, ERROR_NO_MEMORY, "the card has no room for the job's arrays and scratch");
+        struct error error;
+        heap_explain(block, "the job's arrays and scratch", &error);
+        decide(job, JOB_FAILED, error.code, error.text);
         return;
     }
     plan_place_call(call, block->address);

@@ -32,7 +32,6 @@ struct job_area {
     struct block block;
     struct copy copy;
     struct job *job;
-    struct user *user;
     uint64_t size_bytes;
     /* Arrays too large to travel with the call. */
     char *inputs, *arriving;

@@ -62,15 +62,15 @@ static int out_of_memory(struct error *error)
 static int charge_inline(struct job_area *area, struct error *error)
 {
     uint64_t size_bytes = area->input_bytes + 2 * area->output_bytes;
-    if (area->user->inline_bytes + size_bytes > JOB_MAX_INLINE_BYTES_FOR_USER) {
+    if (area->block.user->inline_bytes + size_bytes > JOB_MAX_INLINE_BYTES_FOR_USER) {
         stats.counters.refused_inline_bytes++;
         return error_set(error, ERROR_LIMIT,
                          "your unfinished jobs hold %" PRIu64
                          " bytes of inline arrays and outputs; wait for some, or use buffers",
-                         area->user->inline_bytes);
+                         area->block.user->inline_bytes);
     }
     area->inline_bytes = size_bytes;
-    area->user->inline_bytes += size_bytes;
+    area->block.user->inline_bytes += size_bytes;
     return 0;
 }
 
@@ -86,7 +86,7 @@ static int make_area(struct job *job, const struct plan *plan, struct error *err
         user_refund_device(job->task.user, plan->area_bytes);
         return out_of_memory(error);
     }
-    *area = (struct job_area){.job = job, .user = job->task.user, .size_bytes = plan->area_bytes};
+    *area = (struct job_area){.block.user = job->task.user, .job = job, .size_bytes = plan->area_bytes};
     if (!job->is_lane && plan->output_bytes > CALL_SMALL_BYTES) {
         area->output_bytes = plan->output_bytes;
         call->output_bytes = 0;
