@@ -30,7 +30,7 @@
     X(cuMemMap)                                                                                              \
     X(cuMemUnmap)                                                                                            \
     X(cuMemSetAccess)
-#define DRIVER_MEMBER(name) __typeof__(name) *name;
+#define DRIVER_MEMBER(name) __typeof__(name) *(name);
 
 struct driver {
     DRIVER_CALLS(DRIVER_MEMBER)
