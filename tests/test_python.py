@@ -44,6 +44,10 @@ def test_errors_are_classes_and_leave_the_client_usable(gpu):
     for x in (np.ones(2), np.ones(2, complex), object(), 1 << 70, np.ma.masked_equal([1, 2], 1)):
         with pytest.raises(gpucomm.BadArgument):
             gpu.run("scale", x=x)
+    for call in (gpu.run, gpu.submit):
+        for unnamed in ([1, 2], np.ones(2, "f4")):
+            with pytest.raises(TypeError, match="by name"):
+                call("scale", unnamed)
     with pytest.raises(gpucomm.Limit):
         gpu.run("scale", x=np.zeros(64 * MIB, "f4"))
     assert gpu.call("ping") == "pong"

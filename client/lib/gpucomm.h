@@ -1,15 +1,20 @@
 /* libgpucomm: the C client of gpucommd. See libgpucomm(3).
  *
- * Errors.  A function that returns int gives GPUCOMM_OK or a gpucomm_code, and gpucomm_error() has the text.
- *          The library never prints, exits or raises a signal.
- * Memory.  Whatever is passed in is copied before the function returns. A result belongs to its connection
- * and lasts until the next call on it that gives a result; it may be passed to that call. Threads. One thread
- * at a time may use a connection (with its regions) or a lane. A lane is independent of the connection that
- * opened it. Fork.    A child may go on with an inherited connection that no thread was using: it connects
- * anew and leaves the parent's requests to the parent. It may only close inherited regions and lanes.
+ * Errors. A function that returns int gives GPUCOMM_OK or a gpucomm_code, and gpucomm_error() has the text.
+ * The library never prints, exits or raises a signal.
+ *
+ * Memory. Whatever is passed in is copied before the function returns. A result belongs to its connection
+ * and lasts until the next call on it that gives a result; it may be passed to that call.
+ *
+ * Threads. One thread at a time may use a connection (with its regions) or a lane. A lane is independent of
+ * the connection that opened it.
+ *
+ * Fork. A child may go on with an inherited connection that no thread was using: it connects anew and leaves
+ * the parent's requests to the parent. It may only close inherited regions and lanes.
+ *
  * Restart. A lost connection is made again by the next request. Nothing is sent twice: unanswered requests
  * end as GPUCOMM_DISCONNECTED. After the daemon has restarted, requests are refused with GPUCOMM_STALE until
- *          one such refusal has reached the caller. */
+ * one such refusal has reached the caller. */
 #ifndef GPUCOMM_H
 #define GPUCOMM_H
 

@@ -35,10 +35,18 @@ def milliseconds(timeout: float | None) -> int | None:
     return None if timeout is None or timeout == math.inf else max(1, math.ceil(timeout * 1000))
 
 
+def merge(args: Args, named: Params) -> Params:
+    if args is None:
+        return named
+    if not hasattr(args, "keys"):
+        raise TypeError("an op's arguments go by name, as in x=[1, 2], or in a dict")
+    return {**args, **named}
+
+
 def job_params(
     op: str, args: Args, named: Params, rounds: int, priority: str | None, timeout: float | None
 ) -> Params:
-    params: Params = {"op": op, "args": {**args, **named} if args else named}
+    params: Params = {"op": op, "args": merge(args, named)}
     if rounds != 1:
         params["rounds"] = rounds
     if priority is not None:
@@ -69,7 +77,7 @@ def steer(
 ) -> Plan[None]:
     flags = {"data_ready": data_ready, "pause": pause, "stop": stop}
     given = {name: int(value) for name, value in flags.items() if value is not None}
-    return call("flag.set", job=job, flags=given, args={**(args or {}), **named})
+    return call("flag.set", job=job, flags=given, args=merge(args, named))
 
 
 def load(name: str, source: str | os.PathLike[str], public: bool) -> Plan[list[str]]:

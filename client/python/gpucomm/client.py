@@ -72,7 +72,9 @@ class Client:
         session = self._session
         if rounds == 1 and priority is None and timeout is None:
             link = session.link
-            outcome = try_run(link.parts, op, {**args, **named} if args else named, session.epoch)
+            outcome = try_run(
+                link.parts, op, named if args is None else _plans.merge(args, named), session.epoch
+            )
             if isinstance(outcome, dict):
                 if link.followers:
                     link.tell_followers()

@@ -16,7 +16,7 @@ from . import _native
 from ._arrays import DTYPES, NAMES, Array, as_array, parse_dtype
 from ._blocking import deadline_after
 from ._link import Params, Ticket
-from ._plans import Args
+from ._plans import Args, merge
 from .errors import BadArgument, NotFound, ProtocolError, Timeout, from_text
 from .region import Shape, memfd_of, parse_shape
 
@@ -37,7 +37,7 @@ def lane_params(
         forms[name] = {"dtype": NAMES[parse_dtype(dtype)], "shape": parse_shape(shape)}
     return {
         "op": op,
-        "args": {**(args or {}), **named},
+        "args": merge(args, named),
         "inputs": forms,
         "priority": priority,
         "handoff": handoff,
