@@ -16,19 +16,19 @@
 #include "daemon/stats.h"
 
 #define PAGE_BYTES 4096u
-/* Unpinning takes the worker off the card. Batches are this far apart, and at least PAUSE_FACTOR times as far
- * as the last one kept it off. */
+/* Unpinning takes the worker off the card, so it is done in batches. One ends with the region that takes it
+ * past BATCH_NS. The next comes PAUSE_MS later or, if regions were left over, as soon as the worker has had
+ * PAUSE_FACTOR times as long as it lost. A user who closes regions faster than that waits for new ones. */
+#define BATCH_NS (4 * MS_NS)
 #define PAUSE_MS 200
-#define PAUSE_FACTOR 50
-/* A batch ends with the region that takes it past this time. */
-#define BATCH_NS (PAUSE_MS * MS_NS / PAUSE_FACTOR)
-/* Each closed region is still a mapping, of which a process may have only so many. */
-#define MAX_CLOSED_FOR_USER 8192u
+#define PAUSE_FACTOR 10
+#define MAX_CLOSED_FOR_USER 512u
 
 STAILQ_HEAD(regions, region);
 /* While a batch is under way, `batch` and `left_over` belong to the thread that works on it. */
 static struct regions closed = STAILQ_HEAD_INITIALIZER(closed), batch = STAILQ_HEAD_INITIALIZER(batch),
                       left_over = STAILQ_HEAD_INITIALIZER(left_over);
+static struct regions put_off = STAILQ_HEAD_INITIALIZER(put_off);
 static struct errand unpinning;
 static struct chore unmapping;
 static uv_timer_t batch_timer;
@@ -56,6 +56,7 @@ static void on_made(struct chore *chore)
 {
     struct region *region = CONTAINER(chore, struct region, chore);
     struct error *error = region->error;
+    residence_memory_mapped();
     int fd = region->fd;
     region->opened(region, region->host ? NULL : error);
     free(error);
@@ -63,14 +64,13 @@ static void on_made(struct chore *chore)
         close(fd);
 }
 
-static int refuse(const struct user *user, uint64_t size_bytes, const char *advice, struct error *error)
+static void start_or_put_off(struct region *region)
 {
-    stats.counters.refused_pinned_bytes++;
-    return error_set(error, ERROR_LIMIT,
-                     "this needs %" PRIu64 " bytes of pinned memory, and you hold %" PRIu64
-                     " of your %" PRIu64 " in %" PRIu64 " of at most %u regions and lanes; %s",
-                     size_bytes, user->pinned_bytes, MIB(config.user_pinned_mib), user->regions,
-                     REGION_MAX_FOR_USER, advice);
+    const struct user *user = region->user;
+    if (user->unpinning_bytes > MIB(config.user_pinned_mib) || user->unpinning_regions >= MAX_CLOSED_FOR_USER)
+        STAILQ_INSERT_TAIL(&put_off, region, link);
+    else
+        chore_start(&region->chore, make, on_made);
 }
 
 struct region *region_open(struct user *user, uint64_t size_bytes,
@@ -79,12 +79,12 @@ struct region *region_open(struct user *user, uint64_t size_bytes,
 {
     uint64_t charged_bytes = ROUND_UP(size_bytes, PAGE_BYTES), limit = MIB(config.user_pinned_mib);
     if (user->pinned_bytes + charged_bytes > limit || user->regions >= REGION_MAX_FOR_USER) {
-        refuse(user, charged_bytes, "close one, or have user_pinned_mib raised", error);
-        return NULL;
-    }
-    if (user->unpinning_bytes > limit || user->unpinning_regions >= MAX_CLOSED_FOR_USER) {
-        refuse(user, charged_bytes,
-               "those that you closed are still being unpinned, so try again in a moment", error);
+        stats.counters.refused_pinned_bytes++;
+        error_set(error, ERROR_LIMIT,
+                  "this needs %" PRIu64 " bytes of pinned memory, and you hold %" PRIu64 " of your %" PRIu64
+                  " in %" PRIu64
+                  " of at most %u regions and lanes; close one, or have user_pinned_mib raised",
+                  charged_bytes, user->pinned_bytes, limit, user->regions, REGION_MAX_FOR_USER);
         return NULL;
     }
     struct region *region = calloc(1, sizeof *region);
@@ -105,7 +105,7 @@ struct region *region_open(struct user *user, uint64_t size_bytes,
     user->regions++;
     user->pinned_bytes += charged_bytes;
     stats.gauges.pinned_bytes += charged_bytes;
-    chore_start(&region->chore, make, on_made);
+    start_or_put_off(region);
     return region;
 }
 
@@ -143,6 +143,12 @@ static void on_unmapped(struct chore *chore)
         stats.gauges.pinned_bytes -= region->charged_bytes;
         free(region);
     }
+    struct regions waiting = STAILQ_HEAD_INITIALIZER(waiting);
+    STAILQ_CONCAT(&waiting, &put_off);
+    for (struct region *region; (region = STAILQ_FIRST(&waiting));) {
+        STAILQ_REMOVE_HEAD(&waiting, link);
+        start_or_put_off(region);
+    }
     batch_planned = false;
     plan_batch();
 }
@@ -172,8 +178,8 @@ static void plan_batch(void)
     if (!batch_timer.loop)
         uv_timer_init(&loop, &batch_timer);
     batch_planned = true;
-    uv_timer_start(&batch_timer, on_batch_due,
-                   backend->unpin ? MAX(PAUSE_MS, PAUSE_FACTOR * unpinning_ns / MS_NS) : 0, 0);
+    uint64_t pause_ms = MAX(STAILQ_EMPTY(&left_over) ? PAUSE_MS : 0, PAUSE_FACTOR * unpinning_ns / MS_NS);
+    uv_timer_start(&batch_timer, on_batch_due, backend->unpin ? pause_ms : 0, 0);
 }
 
 void region_release(struct region *region)
