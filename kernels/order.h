@@ -12,8 +12,9 @@
  *   tray.outputs    last finisher     board.round                  board.round, read again after the copy
  *   board.limit     loop              store, full fence, then load board.round
  *   board.round     last finisher     store, full fence, then load board.limit
- *   board.settled   last finisher     itself                       the loop, before it touches the lane's
- * data board.tiles, marks                hints, which order nothing
+ *   board.settled   last finisher     itself                       the loop, before it touches lane data
+ *
+ * board.tiles and marks are hints, which order nothing.
  *
  * Of the two that race over limit and round, one sees the other: either the worker halts at the new limit or
  * the loop learns that it is past it. The loop resets a board only while its slot is empty.
@@ -25,8 +26,8 @@
  *
  * Among teams (device scope). One thread acts for its team, with a team barrier between it and the others:
  *
- *   slot.unclaimed   the opener releases it after position and call; a team's first claim in a step acquires
- * it slot.unfinished  every finisher releases and acquires it, so the last one has seen all the step's writes
+ *   slot.unclaimed   the opener releases it after position and call; a first claim in a step acquires it
+ *   slot.unfinished  each finisher releases and acquires it, so the last has seen all the step's writes
  *   slot.verdict     raised before the raiser finishes; a hint until then
  *   slot.settled     the last finisher releases it; the lane's team acquires it before the next call
  *   open, ranks, beats, leave: hints. An open bit is flipped once by the opener and once by whoever takes the
@@ -100,6 +101,17 @@ WORKER_FUNCTION void fence_system(void)
     asm volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
+WORKER_FUNCTION void release_word(struct word *to, struct word word)
+{
+    asm volatile("st.release.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(word.low), "l"(word.high)
+                 : "memory");
+}
+
+WORKER_FUNCTION void release_device(uint64_t *to, uint64_t value)
+{
+    asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
 /* Stores, fences fully, then loads. */
 WORKER_FUNCTION uint64_t store_then_load(uint64_t *to, uint64_t value, const uint64_t *from)
 {
@@ -162,6 +174,8 @@ WORKER_FUNCTION uint64_t store_then_load(uint64_t *to, uint64_t value, const uin
 }
 
 #define acquire_word(from) load_word(from)
+#define release_word(to, word) store_word(to, word)
+#define release_device(to, value) store_relaxed(to, value)
 #define load_relaxed(from) __atomic_load_n(from, __ATOMIC_RELAXED)
 #define acquire_device(from) __atomic_load_n(from, __ATOMIC_ACQUIRE)
 #define store_relaxed(to, value) __atomic_store_n(to, value, __ATOMIC_RELEASE)

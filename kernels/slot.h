@@ -50,8 +50,7 @@ WORKER_FUNCTION void slot_open(const struct team *team, uint32_t index)
     struct slot *slot = &worker_setup.state->slots[index];
     slot->position = team->position;
     store_relaxed(&slot->unfinished, team->position.tiles);
-    fence_device();
-    store_relaxed(&slot->unclaimed, team->position.tiles);
+    release_device(&slot->unclaimed, team->position.tiles);
     xor_relaxed(&worker_setup.state->open[index / 64], slot_bit(index));
     bulk_wake(team->position.tiles);
 }

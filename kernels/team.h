@@ -97,8 +97,9 @@ WORKER_FUNCTION void team_send(struct word *port, bool tagged, struct word head,
     }
     if (TEAM_LEADER) {
         if (publishes || !tagged)
-            fence_system();
-        store_word(port, head);
+            release_word(port, head);
+        else
+            store_word(port, head);
     }
 }
 
