@@ -32,6 +32,7 @@ static void serve_as_member(struct crowd *crowd, struct crowd_member *member, co
     for (size_t calls = 1; !__atomic_load_n(&crowd->stop, __ATOMIC_RELAXED); calls++) {
         __atomic_store_n(&member->calls, calls, __ATOMIC_RELAXED);
         watch_open(0);
+        watch_hurry();
         caller_call(&caller);
         double now_us = measure_now_us();
         member->longest_us = fmax(member->longest_us, now_us - last_us);

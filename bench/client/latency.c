@@ -4,15 +4,28 @@
 #include "bench/client/client.h"
 
 #define PIPELINE_DEPTH 1024
+#define OPENINGS 5
 
-/* Words: the work. */
+static int compare_medians(const void *left, const void *right)
+{
+    double a = ((const struct figure *)left)->p50, b = ((const struct figure *)right)->p50;
+    return (a > b) - (a < b);
+}
+
+/* Words: the work. Where a lane's pages lie changes its time by some percent, so this is the middle one of
+ * several. */
 void run_calls(const struct command *command)
 {
     struct work work = work_parse(command, 0);
-    struct caller caller;
-    caller_open(&caller, &work);
-    measure_report("time", caller_time(&caller, command->seconds));
-    caller_close(&caller);
+    struct figure figures[OPENINGS];
+    for (int i = 0; i < OPENINGS; i++) {
+        struct caller caller;
+        caller_open(&caller, &work);
+        figures[i] = caller_time(&caller, command->seconds / OPENINGS);
+        caller_close(&caller);
+    }
+    qsort(figures, OPENINGS, sizeof figures[0], compare_medians);
+    measure_report("time", figures[OPENINGS / 2]);
 }
 
 /* The socket and the loop alone, with no card. */

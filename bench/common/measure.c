@@ -15,7 +15,7 @@
 
 static struct {
     double warm_us, end_us, started_us;
-    bool warm;
+    bool warm, pauses;
     size_t count;
     double samples_us[WATCH_MAX_SAMPLES];
 } watch;
@@ -67,12 +67,18 @@ void measure_report_value(const char *name, double value)
     measure_report(name, (struct figure){value, value, 1});
 }
 
+void watch_hurry(void)
+{
+    watch.pauses = false;
+}
+
 void watch_open(double seconds)
 {
     double now_us = measure_now_us();
     watch.warm_us = now_us + seconds * 1e5;
     watch.end_us = now_us + seconds * 1e6;
     watch.warm = false;
+    watch.pauses = true;
     watch.count = 0;
 }
 
@@ -88,8 +94,8 @@ void watch_start(void)
     static double pause_us;
     pause_us += 0.618034 * WATCH_DITHER_US;
     pause_us -= pause_us >= WATCH_DITHER_US ? WATCH_DITHER_US : 0;
-    double until_us = measure_now_us() + pause_us;
-    while (measure_now_us() < until_us)
+    for (double until_us = watch.pauses ? measure_now_us() + pause_us : 0;
+         until_us && measure_now_us() < until_us;)
         continue;
     watch.started_us = measure_now_us();
 }

@@ -45,6 +45,8 @@ void measure_report_value(const char *name, double value);
  *     for (watch_open(seconds); watch_more();) { prepare; watch_start(); work; watch_stop(); check; }
  * The first tenth of the time, and at least one pass, is a warm-up that is not counted. */
 void watch_open(double seconds);
+/* Until the next watch_open, leaves out the short pause before each sample. For calls whose rate counts. */
+void watch_hurry(void);
 bool watch_more(void);
 void watch_start(void);
 void watch_stop(void);
