@@ -9,6 +9,7 @@
 
 enum config_backend { CONFIG_BACKEND_AUTO, CONFIG_BACKEND_CUDA, CONFIG_BACKEND_CPU };
 enum config_handoff { CONFIG_HANDOFF_AUTO, CONFIG_HANDOFF_TAGGED, CONFIG_HANDOFF_FENCED };
+enum config_relaunch { CONFIG_RELAUNCH_AS_NEEDED, CONFIG_RELAUNCH_ON_MAPPING };
 
 #define CONFIG_NEVER (-1)
 
@@ -28,6 +29,7 @@ struct config {
     int64_t log_level;    /* a syslog priority */
     int64_t idle_park_ms; /* or CONFIG_NEVER */
     int64_t spin_us;
+    int64_t relaunch;        /* enum config_relaunch */
     int64_t tile_timeout_ms; /* or CONFIG_NEVER */
     int64_t stop_grace_ms;
     int64_t op_fault_limit;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "daemon/card/backend.h"
+#include "daemon/card/residence.h"
 
 #define UNIT_SHIFT 9
 #define MAX_ARENA_SHIFT 28
@@ -73,6 +74,8 @@ static void release_apart(struct chore *chore)
 static void on_done(struct chore *chore)
 {
     struct block *block = CONTAINER(chore, struct block, chore);
+    if (block->address)
+        residence_memory_mapped();
     block->done(block);
 }
 

@@ -226,6 +226,12 @@ void residence_errand(struct errand *errand, void (*work)(struct errand *), void
         leave();
 }
 
+void residence_memory_mapped(void)
+{
+    if (config.relaunch == CONFIG_RELAUNCH_ON_MAPPING && place == RESIDENT)
+        leave();
+}
+
 void residence_end(void)
 {
     ended = true;

@@ -28,6 +28,8 @@ void residence_reload(void);
 /* Brings the worker onto the card, now or as soon as the errands allow. */
 void residence_need(void);
 void residence_errand(struct errand *errand, void (*work)(struct errand *), void (*done)(struct errand *));
+/* Call before the worker is given memory that was mapped while it may have been resident. */
+void residence_memory_mapped(void);
 /* Takes the worker off the card for good. */
 void residence_end(void);
 void residence_poll(void);

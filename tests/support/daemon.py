@@ -47,6 +47,7 @@ class Daemon:
             "cache_dir": self.cache_dir,
             "backend": BACKEND,
             "cpu_threads": 2,
+            **({"relaunch": "mapping", "tile_timeout_ms": 20_000} if WRAPPER else {}),
             **settings,
         }
         self.env = {**os.environ, "GPUCOMM_SOCKET": str(self.socket), **(env or {})}
