@@ -31,6 +31,7 @@ static bool serving;
 /* A profiler or sanitizer may have started threads before main, and those do not block the signals. */
 static void pass_to_loop(int signal_number)
 {
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): a bare system call */
     tgkill(getpid(), getpid(), signal_number);
 }
 
