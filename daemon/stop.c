@@ -8,13 +8,14 @@
 #include "daemon/service.h"
 #include "daemon/state/kept.h"
 #include "daemon/work/job.h"
+#include "daemon/work/transfer.h"
 
 /* For clients to take their last replies, and for the worker to leave. */
 #define FAREWELL_MS 200
 /* For cancelled jobs to end, even where tile_timeout_ms would wait for ever. */
 #define CANCEL_MS 10000
 
-static const char stopping_text[] = "the daemon is stopping";
+static const struct error stopping = {ERROR_STOPPING, "the daemon is stopping"};
 static enum { SERVING, FINISHING_ROUNDS, CANCELLING, SAVING, LEAVING } stage;
 static uv_timer_t timer;
 static uint64_t deadline_ns;
@@ -32,7 +33,9 @@ static void on_timer(uv_timer_t *handle)
         stage = CANCELLING;
         deadline_ns = loop_now_ns + CANCEL_MS * MS_NS;
         for (struct job *job = job_first(); job; job = TAILQ_NEXT(job, link))
-            job_end_early(job, JOB_CANCELLED, ERROR_STOPPING, "%s", stopping_text);
+            job_end_early(job, JOB_CANCELLED, ERROR_STOPPING, "%s", stopping.text);
+        transfer_refuse_all(&stopping);
+        kept_refuse_saves(&stopping);
     }
     later_drain();
     if (stage < SAVING && is_work_over()) {
@@ -52,7 +55,6 @@ static void on_timer(uv_timer_t *handle)
 
 void stop_cleanly(void)
 {
-    struct error error;
     if (stage != SERVING)
         return;
     stage = FINISHING_ROUNDS;
@@ -63,12 +65,11 @@ void stop_cleanly(void)
     conn_stop_listening();
     compile_stop_all();
     turn_lift();
-    request_refuse_all(ERROR_STOPPING, stopping_text);
+    request_refuse_all(stopping.code, stopping.text);
     /* First, or they would go on to see the work of jobs that were cut short. */
-    error_set(&error, ERROR_STOPPING, "%s", stopping_text);
-    order_refuse_waiting(&error);
+    order_refuse_waiting(&stopping);
     for (struct job *job = job_first(); job; job = TAILQ_NEXT(job, link))
-        job_end_after_round(job, JOB_CANCELLED, ERROR_STOPPING, stopping_text);
+        job_end_after_round(job, JOB_CANCELLED, ERROR_STOPPING, stopping.text);
     uv_timer_init(&loop, &timer);
     uv_timer_start(&timer, on_timer, 0, 1);
 }

@@ -1,6 +1,7 @@
 """What one user can pile up is bounded, holds nobody else up, and goes with the client."""
 
 import select
+import signal
 import time
 
 import numpy as np
@@ -166,3 +167,23 @@ def test_long_rounds_of_a_few_users_leave_room_for_the_next(crowd):
             hog.submit("heat", rod, priority="high")
     outputs = crowd.connect(uid=BOB).run("reduce", x=np.ones(100_000, "f4"))
     assert outputs["sum"] == 100_000
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("method", ["buffer.read", "buffer.write", "buffer.save"])
+def test_a_backlog_of_transfers_does_not_keep_a_stop_from_saving(start_daemon, method, live):
+    daemon = start_daemon(stop_grace_ms=0)
+    client = daemon.connect()
+    client.put("precious", floats(7), keep=True)
+    client.create("b", "u8", 32 * MIB, keep=True)
+    params = {"name": "b", "live": live}
+    if method != "buffer.save":
+        params |= {"shm": client.open_region(32 * MIB).id, "count": 32 * MIB}
+    msgids = client.send_together([(method, params)] * 8000)
+    client.call("ping")
+    daemon.signal(signal.SIGTERM)
+    client.await_hang_up()
+    daemon.await_exit()
+    codes = [error and error.partition(":")[0] for error, _ in map(client.replies.get, msgids)]
+    assert set(codes) - {None} == {"STOPPING"}
+    assert daemon.start().connect().get("precious") == [7]

@@ -16,6 +16,7 @@
 #define USER_DESKS 2
 
 struct save {
+    LIST_ENTRY(save) link; /* until it has a desk */
     struct access access;
     struct kept_turn turn;
     struct request request; /* none at a stop */
@@ -36,6 +37,7 @@ static void deal(struct later *later);
 
 static TAILQ_HEAD(, kept_turn) waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static LIST_HEAD(, buffer) doomed;
+static LIST_HEAD(, save) unserved;
 static struct later dealing = {.run = deal};
 static size_t turns;
 static bool save_all_failed;
@@ -178,10 +180,12 @@ static void start_turn(struct desk *desk, struct kept_turn *turn)
     desk->file.shape = buffer->shape;
     desk->file.shared = buffer->shared;
     desk->file.owned = buffer->kept.owns_file;
-    if (turn == &buffer->kept.removal)
+    if (turn == &buffer->kept.removal) {
         chore_start(&desk->chore, remove_file, on_removed);
-    else
+    } else {
+        LIST_REMOVE(CONTAINER(turn, struct save, turn), link);
         chore_start(&desk->chore, create_file, on_created);
+    }
 }
 
 /* Whatever holds one turn back holds back the later ones of the same file, so none overtakes. */
@@ -208,6 +212,13 @@ static void deal(struct later *later)
     }
 }
 
+static void drop_unserved(struct save *save)
+{
+    LIST_REMOVE(save, link);
+    access_end(&save->access);
+    free(save);
+}
+
 static void begin_save(struct access *access)
 {
     struct save *save = CONTAINER(access, struct save, access);
@@ -215,8 +226,7 @@ static void begin_save(struct access *access)
     save->round = access_round(&save->access);
     if (buffer->kept.removed) { /* as good as saved and then deleted */
         answer(save);
-        access_end(access);
-        free(save);
+        drop_unserved(save);
         return;
     }
     /* Cleared now, so that a change that comes during the flush counts. */
@@ -231,8 +241,24 @@ static void refuse_save(struct access *access, const struct error *error)
 {
     struct save *save = CONTAINER(access, struct save, access);
     request_fail(&save->request, error);
-    access_end(access);
-    free(save);
+    drop_unserved(save);
+}
+
+void kept_refuse_saves(const struct error *error)
+{
+    for (struct save *save = LIST_FIRST(&unserved), *next; save; save = next) {
+        struct buffer *buffer = save->turn.buffer;
+        next = LIST_NEXT(save, link);
+        if (buffer) {
+            buffer->unsaved |= save->was_unsaved;
+            buffer->partial |= save->was_partial;
+            buffer->kept.saves--;
+            TAILQ_REMOVE(&waiting, &save->turn, link);
+            turns--;
+            buffer_release(buffer);
+        }
+        refuse_save(&save->access, error);
+    }
 }
 
 static int start_save(struct buffer *buffer, const struct request *request, bool live, struct error *error)
@@ -244,6 +270,7 @@ static int start_save(struct buffer *buffer, const struct request *request, bool
     save->access = (struct access){.begin = begin_save, .refuse = refuse_save};
     if (request)
         request_keep(&save->request, request, 0);
+    LIST_INSERT_HEAD(&unserved, save, link);
     access_start(&save->access, buffer, buffer->owner, false, live);
     return 0;
 }

@@ -35,6 +35,8 @@ void kept_make_way(const struct buffer *buffer);
 
 /* Whether the card holds changes that the disk does not. */
 bool kept_is_unsaved(const struct buffer *buffer);
+/* For a clean stop: fails the saves that clients have asked for, but for those that are being written. */
+void kept_refuse_saves(const struct error *error);
 /* For a clean stop, once all work is over: saves the buffers that have changed, unless they are partial. */
 void kept_save_all(void);
 /* Whether one of those saves has failed. */

@@ -1,4 +1,6 @@
 /* Serves buffer.write and buffer.read. Loop thread. */
+#include "daemon/work/transfer.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -12,6 +14,7 @@
 #define IN_PLACE_BYTES (256u << 10)
 
 struct transfer {
+    LIST_ENTRY(transfer) link;
     struct access access;
     struct request request;
     struct tie tie; /* of a read */
@@ -32,8 +35,11 @@ struct span {
     bool live;
 };
 
+static LIST_HEAD(, transfer) transfers;
+
 static void finish(struct transfer *transfer)
 {
+    LIST_REMOVE(transfer, link);
     tie_undo(&transfer->tie);
     region_release(transfer->region);
     blob_release(transfer->blob);
@@ -50,14 +56,28 @@ static void refuse(struct access *access, const struct error *error)
     finish(transfer);
 }
 
-/* Nobody is left to take what it reads. */
-static void cut_read(struct tie *tie)
+static void abandon(struct transfer *transfer)
 {
-    struct transfer *transfer = CONTAINER(tie, struct transfer, tie);
     if (transfer->access.begun)
         transfer->copy.abandoned = true;
     else
         finish(transfer);
+}
+
+static void cut_read(struct tie *tie)
+{
+    abandon(CONTAINER(tie, struct transfer, tie));
+}
+
+void transfer_refuse_all(const struct error *error)
+{
+    for (struct transfer *transfer = LIST_FIRST(&transfers), *next; transfer; transfer = next) {
+        next = LIST_NEXT(transfer, link);
+        if (transfer->access.begun && transfer->copy.up)
+            continue;
+        request_fail(&transfer->request, error);
+        abandon(transfer);
+    }
 }
 
 static void answer_read(struct transfer *transfer)
@@ -185,6 +205,7 @@ static void start(struct transfer *transfer, const struct span *span, const stru
     if (transfer->region)
         transfer->region->references++;
     request_keep(&transfer->request, request, transfer->region ? 0 : transfer->copy.size_bytes);
+    LIST_INSERT_HEAD(&transfers, transfer, link);
     if (!transfer->copy.up)
         tie_make(&request->conn->listeners, &transfer->tie, cut_read);
     access_start(&transfer->access, span->buffer, request->conn->user, transfer->copy.up, span->live);
