@@ -161,10 +161,12 @@ static void settle(struct later *later)
         return;
     }
     bool throttled = !reads && !conn->input_ended;
-    if (throttled && !conn->throttled && !conn->awaits_turn)
+    bool at_limit = throttled && !conn->awaits_turn;
+    if (at_limit && !conn->at_limit)
         ++*(conn->pending >= CONN_MAX_PENDING ? &stats.counters.throttled_pending
                                               : &stats.counters.throttled_unread);
     conn->throttled = throttled;
+    conn->at_limit = at_limit;
     watch_hangup(conn, !reads && !conn->gone);
     int events = (reads ? UV_READABLE : 0) | (conn->output_blocked ? UV_WRITABLE : 0);
     if (events != conn->events)
