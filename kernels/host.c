@@ -86,4 +86,5 @@ void worker_run_team(uint32_t number, uint32_t serial)
 {
     ALIGNED(16) unsigned char shared[OP_TEAM_BYTES];
     worker_main(shared, number, serial);
+    team_self()->tile.shared = NULL;
 }

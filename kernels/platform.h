@@ -129,6 +129,7 @@ WORKER_FUNCTION void team_lower(int32_t *at, int32_t value)
 
 #endif
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared here */
 /* Most such loops make one turn, and unrolled they would be longer before it. */
 #define TEAM_EACH(i, count) TEAM_NO_UNROLL for (uint32_t i = team_thread(); i < (count); i += TEAM_WIDTH)
 
@@ -136,6 +137,7 @@ WORKER_FUNCTION void team_lower(int32_t *at, int32_t value)
 #define TEAM_EACH_ASIDE(i, count)                                                                            \
     TEAM_NO_UNROLL for (uint32_t i = (team_thread() + TEAM_WIDTH / 2) % TEAM_WIDTH; i < (count);             \
                         i += TEAM_WIDTH)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define TEAM_LEADER (team_thread() == 0)
 /* Does the chores that nothing waits for, since small ops leave its warp idle. */

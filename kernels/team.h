@@ -141,7 +141,7 @@ WORKER_FUNCTION void team_set_tile(struct team *team, uint64_t index)
     const struct call_step *shape = &call_steps(&team->call)[at->step];
     uint64_t begin = index * shape->grain, left = shape->items - begin;
     team->tile.begin = (long long)begin;
-    team->tile.end = (long long)(begin + (left < shape->grain ? left : shape->grain));
+    team->tile.end = (long long)begin + (long long)(left < shape->grain ? left : shape->grain);
     team->tile.index = (long long)index;
     team->tile.repeat = (long long)at->repeat;
     team->tile.round = (long long)at->round + 1;
