@@ -8,6 +8,7 @@
 #include "proto/port.h"
 
 #define MAX_CALL_TEAMS 6u
+#define WARM_ANSWERS 2
 #define REFRESH_MESSAGES (1u << 20)
 
 static struct ring_end {
@@ -101,8 +102,20 @@ static bool collect(uint32_t team)
     return true;
 }
 
+/* Every answer misses the cache, since the card wrote it. Asked for together, they miss together. */
+static void warm_answers(uint32_t team)
+{
+    const struct ring_end *end = &ends[team];
+    for (uint64_t next = end->answered; next < MIN(end->sent, end->answered + WARM_ANSWERS); next++) {
+        __builtin_prefetch(card.mapped->rings[team].places[next % RING_DEPTH].answer);
+        __builtin_prefetch(card.mapped->rings[team].places[next % RING_DEPTH].answer + 64);
+    }
+}
+
 void ring_poll(void)
 {
+    for (uint32_t teams = loaded_teams & (loaded_teams - 1) ? loaded_teams : 0; teams; teams &= teams - 1)
+        warm_answers((uint32_t)__builtin_ctz(teams));
     for (uint32_t teams = loaded_teams; teams; teams &= teams - 1) {
         uint32_t team = (uint32_t)__builtin_ctz(teams);
         for (uint32_t left = ends[team].load; left && collect(team);)

@@ -15,7 +15,7 @@
 /* A client that holds up its user's other messages by sending nothing for this long is refused. */
 #define HALF_SENT_MS 1000
 
-#define INTERLUDE_REQUESTS 8
+#define INTERLUDE_REQUESTS 32
 #define FAVOURITE_READS 4
 
 static char common_bytes[READ_BYTES];

@@ -14,7 +14,7 @@
 /* With this many requests still under way, a client gains more from fewer system calls than from an early
  * reply. */
 #define GATHER_PENDING 32u
-#define GATHER_NS 15000u
+#define GATHER_NS 40000u
 /* A descriptor that waits to be sent counts as this much unread, which bounds their number. */
 #define DESCRIPTOR_BYTES (256u << 10)
 

@@ -7,6 +7,7 @@
 
 /* Ids are handed out in order, so their low bits spread them evenly. */
 #define BUCKETS 32768
+#define WARM_BYTES 1408
 
 static struct job *buckets[BUCKETS];
 static struct user *first_to_trim;
@@ -59,9 +60,18 @@ static uint64_t weight_of(const struct job *job)
     return job->size_bytes + (has_own_outputs(job) && job->outputs ? job->output_bytes : 0);
 }
 
+/* The oldest jobs have long left the cache. Each is dropped soon, and its memory then makes a new job. */
+static void warm(const struct job *job)
+{
+    for (size_t at = 0; job && at < WARM_BYTES; at += 64)
+        __builtin_prefetch((const char *)job + at, 1);
+}
+
 static void drop(struct job *job)
 {
     struct user *user = job->task.user;
+    if (TAILQ_NEXT(job, ended_link))
+        warm(TAILQ_NEXT(TAILQ_NEXT(job, ended_link), ended_link));
     struct job **link = &buckets[job->id % BUCKETS];
     while (*link != job)
         link = &(*link)->next_in_bucket;
