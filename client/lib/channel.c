@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/lib/failure.h"
+#include "proto/peek.h"
 
 #define READ_BYTES (64u << 10)
 #define KEEP_BYTES (4u << 20) /* of an emptied queue */
@@ -68,8 +69,11 @@ static void drop_descriptors(struct channel *channel)
 
 void channel_close(struct channel *channel, bool hang_up)
 {
-    if (channel->socket >= 0 && hang_up)
+    if (channel->socket >= 0 && hang_up) {
+        peek_settle(channel->socket, &channel->seen_bytes);
         shutdown(channel->socket, SHUT_RDWR);
+    }
+    channel->seen_bytes = 0;
     if (channel->socket >= 0)
         close(channel->socket);
     channel->socket = -1;
@@ -117,6 +121,7 @@ static int keep_descriptor(struct channel *channel, struct msghdr *message)
 int channel_read(struct channel *channel)
 {
     struct bytes *input = &channel->input;
+    peek_settle(channel->socket, &channel->seen_bytes);
     size_t known = channel->frame.size_bytes, have = bytes_size(input);
     if (!bytes_reserve(input, READ_BYTES + (known > have ? known - have : 0)))
         return FAILURE_NO_MEMORY();
@@ -126,7 +131,8 @@ int channel_read(struct channel *channel)
     struct msghdr message = {
         .msg_iov = &room, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_LEN(sizeof(int))};
     ssize_t received = channel->expects_descriptors ? recvmsg(channel->socket, &message, MSG_CMSG_CLOEXEC)
-                                                    : recv(channel->socket, room.iov_base, room.iov_len, 0);
+                       : channel->peeks ? peek_receive(channel->socket, room.iov_base, &channel->seen_bytes)
+                                        : recv(channel->socket, room.iov_base, room.iov_len, 0);
     if (received <= 0)
         return transfer_failure(channel, received ? errno : EPIPE);
     input->end += (size_t)received;

@@ -13,7 +13,9 @@ struct channel {
     struct bytes output, input;
     struct bytes descriptors; /* ints that came with `input`; -1 for one that this process had no room for */
     bool expects_descriptors; /* otherwise the kernel closes any that come, and a read is cheaper */
-    struct frame frame;       /* of the first message in `input` */
+    bool peeks;               /* reads leave their bytes on the socket until the next read */
+    size_t seen_bytes;
+    struct frame frame; /* of the first message in `input` */
 };
 
 /* Chooses the socket's path, which may be NULL. */

@@ -265,11 +265,14 @@ bool session_read(gpucomm *client)
 
 static bool read_eagerly(gpucomm *client)
 {
-    for (int polls = 0; polls < EAGER_POLLS; polls++) {
-        if (session_read(client))
-            return true;
-    }
-    return false;
+    bool moved = false;
+    /* Only for a lone call, and not under an event loop, which would be woken for bytes that were already
+     * seen. */
+    client->channel.peeks = client->pending.count == 1 && client->watch < 0;
+    for (int polls = 0; polls < EAGER_POLLS && !moved; polls++)
+        moved = session_read(client);
+    client->channel.peeks = false;
+    return moved;
 }
 
 int session_pump(gpucomm *client, struct waiter *waiter)

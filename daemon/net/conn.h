@@ -60,7 +60,7 @@ struct conn {
     struct ties listeners, belongings;
 
     struct blob *input;
-    size_t input_bytes, charged_bytes;
+    size_t input_bytes, charged_bytes, seen_bytes;
     uint64_t heard_ns, flushed_ns;
     struct frame frame;
 

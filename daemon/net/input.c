@@ -7,6 +7,7 @@
 #include "daemon/net/conn.h"
 #include "daemon/net/request.h"
 #include "daemon/stats.h"
+#include "proto/peek.h"
 
 /* The most that is taken from one connection before the others have their turn. */
 #define READ_BYTES (128u << 10)
@@ -26,20 +27,6 @@ static unsigned reads_in_a_row;
 void input_set_interlude(void (*interlude)(void))
 {
     run_interlude = interlude;
-}
-
-bool input_attend(void)
-{
-    struct conn *conn = last_read;
-    if (!conn || reads_in_a_row < FAVOURITE_READS)
-        return false;
-    if (conn->just_answered) {
-        conn->just_answered = false;
-        return false;
-    }
-    if (!conn->pending)
-        input_read(conn);
-    return true;
 }
 
 void blob_release(struct blob *blob)
@@ -66,6 +53,7 @@ static void charge(struct conn *conn, size_t size_bytes)
 
 void input_drop(struct conn *conn)
 {
+    peek_settle(conn->fd, &conn->seen_bytes);
     if (last_read == conn)
         last_read = NULL;
     blob_release(conn->input);
@@ -202,8 +190,9 @@ bool input_resume(struct conn *conn)
     return !conn->input_ended && !conn_is_overloaded(conn) && !must_queue(conn);
 }
 
-void input_read(struct conn *conn)
+static void read_some(struct conn *conn, bool peeks)
 {
+    peek_settle(conn->fd, &conn->seen_bytes);
     if (conn->input_ended || conn->throttled)
         return;
     size_t held = conn->input_bytes;
@@ -219,7 +208,8 @@ void input_read(struct conn *conn)
         return;
     }
     char *bytes = held ? conn->input->bytes : common_bytes;
-    ssize_t got = recv(conn->fd, bytes + held, READ_BYTES, 0);
+    ssize_t got = peeks && !held ? peek_receive(conn->fd, bytes, &conn->seen_bytes)
+                                 : recv(conn->fd, bytes + held, READ_BYTES, 0);
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     if (got <= 0) {
@@ -242,4 +232,24 @@ void input_read(struct conn *conn)
         charge(conn, conn->input_bytes);
     }
     serve(conn, bytes, held + (size_t)got);
+}
+
+void input_read(struct conn *conn)
+{
+    read_some(conn, false);
+}
+
+bool input_attend(void)
+{
+    struct conn *conn = last_read;
+    if (!conn || reads_in_a_row < FAVOURITE_READS)
+        return false;
+    peek_settle(conn->fd, &conn->seen_bytes);
+    if (conn->just_answered) {
+        conn->just_answered = false;
+        return false;
+    }
+    if (!conn->pending)
+        read_some(conn, true);
+    return true;
 }
