@@ -38,8 +38,9 @@ test-programs: all $(UNITS:%=$(BUILD)/tests/unit/%)
 check: test-programs unit
 	@set -e; for backend in $(BACKENDS); do \
 		echo "Tests on the $$backend back end"; \
+		marks='$(TEST_MARKS)'; [ $$backend = cpu ] || marks="($$marks) and not host"; \
 		GPUCOMM_BUILD=$(abspath $(BUILD)) GPUCOMM_BACKEND=$$backend GPUCOMM_SANITIZE=$(SANITIZE) \
-			$(PYTHON) -m pytest tests -q -rfEs -m '$(TEST_MARKS)' $(PYTEST_FLAGS); \
+			$(PYTHON) -m pytest tests -q -rfEs -m "$$marks" $(PYTEST_FLAGS); \
 	done
 	@$(if $(filter yes,$(CUDA)),,echo 'SKIPPED the tests on the cuda back end, which this build does not have')
 
