@@ -167,6 +167,11 @@ WORKER_FUNCTION void store_word(struct word *to, struct word word)
     __atomic_store_n(&to->high, word.high, __ATOMIC_RELEASE);
 }
 
+WORKER_FUNCTION void release_word(struct word *to, struct word word)
+{
+    store_word(to, word);
+}
+
 WORKER_FUNCTION uint64_t store_then_load(uint64_t *to, uint64_t value, const uint64_t *from)
 {
     (void)__atomic_exchange_n(to, value, __ATOMIC_SEQ_CST);
@@ -174,7 +179,6 @@ WORKER_FUNCTION uint64_t store_then_load(uint64_t *to, uint64_t value, const uin
 }
 
 #define acquire_word(from) load_word(from)
-#define release_word(to, word) store_word(to, word)
 #define release_device(to, value) store_relaxed(to, value)
 #define load_relaxed(from) __atomic_load_n(from, __ATOMIC_RELAXED)
 #define acquire_device(from) __atomic_load_n(from, __ATOMIC_ACQUIRE)
