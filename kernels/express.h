@@ -91,6 +91,8 @@ WORKER_FUNCTION bool express_end_tile(struct team *team)
     if (failed) {
         if (TEAM_LEADER)
             team_copy_message(team, team->tile.message);
+        if (TEAM_LEADER && lane)
+            store_relaxed(&worker_setup.mapped->boards[WORKER_JOB_SLOTS + source].failed, 1);
         team_sync();
         team_send((struct word *)team_pointer(answer.port), tagged,
                   word_make(LANE_CALL_FAILED, OP_MESSAGE_BYTES, 0, answer.tag), team->tile.message,

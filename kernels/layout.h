@@ -90,6 +90,7 @@ struct board {
     ALIGNED(128) uint64_t limit;
     ALIGNED(128) uint64_t round; /* or a lane's calls */
     uint64_t tiles;              /* started in this run, below the low bits of its serial */
+    uint64_t failed;             /* not 0 if the op has failed a call since the lane was turned on */
     uint64_t settled;            /* a lane's calls that bulk teams have let go of */
 };
 

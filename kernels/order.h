@@ -13,6 +13,7 @@
  *   board.limit     loop              store, full fence, then load board.round
  *   board.round     last finisher     store, full fence, then load board.limit
  *   board.settled   last finisher     itself                       the loop, before it touches lane data
+ *   board.failed    whoever finishes  board.settled, or the answer that turns the lane off
  *
  * board.tiles and marks are hints, which order nothing.
  *

@@ -135,6 +135,8 @@ WORKER_FUNCTION void slot_report(struct team *team, uint32_t index)
                   word_make(outcome, (uint32_t)at->round, (uint32_t)(at->round >> 32), at->serial), payload,
                   bytes, team->call.publishes);
     } else {
+        if (TEAM_LEADER && failed)
+            store_relaxed(&board->failed, 1);
         if (!cancelled) {
             if (TEAM_LEADER)
                 store_relaxed(&board->round, at->calls);

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.lane import Lane
+from support.lane import Lane, LaneCallError
 from support.rpc import DTYPES, eventually, raises
 from support.work import await_more_rounds, floats, is_held_back, occupy
 
@@ -179,6 +179,38 @@ def test_a_partly_updated_buffer_is_saved_only_when_asked(start_daemon):
     for name, array in expected.items():
         assert_same(client.get(name), array)
     assert "'running' is not saved" in daemon.log
+
+
+SPOILER = """
+//: summary adds x[0] to y, and then fails if that was negative
+//: in x f32 [1]
+//: inout y f32 [n]
+//: step add over n by 1000
+OP_STEP(add)
+{
+    OP_EACH(i, tile->begin, tile->end)
+        op->y[i] += op->x[0];
+    if (op->x[0] < 0)
+        op_fail(tile, "negative");
+}
+"""
+
+
+def test_a_buffer_that_a_failed_lane_call_wrote_is_not_saved_unasked(start_daemon):
+    daemon = start_daemon()
+    client = daemon.connect()
+    client.call("op.load", name="spoiler", source=SPOILER)
+    cases = [(f"b{count}_{fails}", count, fails) for count in (10, 50_000) for fails in (False, True)]
+    for name, count, fails in cases:
+        keep(client, name, np.ones(count, "f4"))
+        lane = Lane(client, "spoiler", {"y": name}, {"x": floats(0)})
+        if fails:
+            with pytest.raises(LaneCallError, match="negative"):
+                lane.call(x=floats(-5))
+        lane.call(x=floats(2))
+    client = restarted(daemon)
+    for name, count, fails in cases:
+        assert_same(client.get(name), np.full(count, 1 if fails else 3, "f4"))
 
 
 def test_a_late_deletion_leaves_the_file_of_a_new_buffer_alone(daemon, client):

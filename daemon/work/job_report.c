@@ -16,7 +16,7 @@ static const char *state_of(const struct job *job)
         return job->fate == JOB_DONE ? "done" : job->fate == JOB_FAILED ? "failed" : "cancelled";
     if (job->paused && job_is_still(job))
         return "paused";
-    if (!job->started)
+    if (!job->started || (!job->gated && !job->round && job->run.state == RUN_WAITING))
         return "queued";
     return job->gated && (job->is_lane || job->round >= job->data_ready) ? "waiting" : "running";
 }

@@ -70,13 +70,25 @@ void lane_watch(const struct lane *lane)
     watched[lane->number / 64] |= UINT64_C(1) << lane->number % 64;
 }
 
+/* The card has let go of the lane. A call that was cut short was taken but never counted. */
+static void settle(struct lane *lane)
+{
+    lane->phase = LANE_OFF;
+    if ((uint32_t)lane_calls(lane) != lane->calls_taken ||
+        __atomic_load_n(&board_of(lane)->failed, __ATOMIC_RELAXED))
+        job_mark_buffers(lane->job, false);
+    later_schedule(&lane->job->task.advance);
+}
+
 static void on_answered(struct order *order, uint32_t value)
 {
     struct lane *lane = CONTAINER(order, struct lane, order);
-    lane->phase = order->kind == ORDER_LANE_ON ? LANE_ON : lane->job->area ? LANE_SETTLING : LANE_OFF;
+    lane->phase = order->kind == ORDER_LANE_ON ? LANE_ON : LANE_SETTLING;
     lane->calls_taken = value;
-    if (lane->phase == LANE_SETTLING)
+    if (lane->phase == LANE_SETTLING && lane->job->run.call->area)
         lane_watch(lane);
+    else if (lane->phase == LANE_SETTLING)
+        settle(lane);
     later_schedule(&lane->job->task.advance);
 }
 
@@ -92,6 +104,7 @@ static void turn_on(struct lane *lane)
     struct lane_ports ports = {lane->region->address + lane->request_offset,
                                lane->region->address + lane->reply_offset};
     call->round = lane_calls(lane);
+    __atomic_store_n(&board_of(lane)->failed, 0, __ATOMIC_RELAXED);
     memcpy((char *)call + call->size_bytes, &ports, sizeof ports);
     lane->phase = LANE_TURNING_ON;
     lane->order = (struct order){.kind = ORDER_LANE_ON,
@@ -117,15 +130,6 @@ void lane_drive(struct job *job, bool on)
         lane->cancel = (struct order){.kind = ORDER_CANCEL, .slot = slot, .answered = on_cancel_answered};
         ring_send(lane->team, &lane->cancel);
     }
-}
-
-/* A call that was cut short was taken but never counted. */
-static void settle(struct lane *lane)
-{
-    lane->phase = LANE_OFF;
-    if ((uint32_t)lane_calls(lane) != lane->calls_taken)
-        job_mark_buffers(lane->job, false);
-    later_schedule(&lane->job->task.advance);
 }
 
 void lanes_poll(void)

@@ -10,6 +10,7 @@ from support.rpc import DTYPES, RpcError, describe
 
 READY, PARKED, CLOSED = range(3)
 FENCED_OFFSET = 128
+MESSAGE_BYTES = 128
 PIECE_BYTES = 12
 ERROR_OFFSET = 8
 ERROR_BYTES = 248
@@ -20,14 +21,15 @@ class LaneCallError(Exception):
 
 
 class Port:
-    def __init__(self, memory, layout, tagged):
+    def __init__(self, memory, layout, tagged, least_bytes=0):
         self.arrays = layout["arrays"]
         self.size_bytes = layout["bytes"]
         self.tagged = tagged
-        pieces = -(-self.size_bytes // PIECE_BYTES)
+        room_bytes = max(self.size_bytes, least_bytes)
+        pieces = -(-room_bytes // PIECE_BYTES)
         words = np.frombuffer(memory, "<u4", 4 * (1 + pieces), layout["offset"]).reshape(-1, 4)
         self.head, self.pieces = words[0], words[1:]
-        self.plain = np.frombuffer(memory, "u1", self.size_bytes, layout["offset"] + FENCED_OFFSET)
+        self.plain = np.frombuffer(memory, "u1", room_bytes, layout["offset"] + FENCED_OFFSET)
 
     def send(self, tag, values):
         payload = np.zeros(len(self.pieces) * PIECE_BYTES, "u1")
@@ -70,7 +72,7 @@ class Lane:
         self.header = np.frombuffer(self.memory, "<u4", 2, self.layout["header"])
         tagged = self.layout["handoff"] == "tagged"
         self.request = Port(self.memory, self.layout["request"], tagged)
-        self.reply = Port(self.memory, self.layout["reply"], tagged)
+        self.reply = Port(self.memory, self.layout["reply"], tagged, MESSAGE_BYTES)
         self.tag = 0
         self._woke = False
 
