@@ -49,7 +49,7 @@ struct conn {
     bool gone;        /* nothing more can be sent */
     bool refused;     /* to be closed once what it is owed has been sent */
     bool serving, settle_missed, just_answered;
-    bool closed, throttled, awaits_turn, receiving, hangup_watched;
+    bool closed, throttled, awaits_turn, hangup_watched;
     bool at_limit; /* throttled by a limit, not merely until its turn; counted once */
     size_t references;
     struct later settle;

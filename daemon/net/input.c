@@ -40,15 +40,14 @@ static void charge(struct conn *conn, size_t size_bytes)
     struct user *user = conn->user;
     bool receiving = size_bytes > READ_BYTES, was_full = user->receiving_bytes >= USER_RECEIVING_BYTES;
     size_t charged_bytes = receiving ? size_bytes : 0;
-    if (receiving && !conn->receiving)
+    if (receiving && !conn->charged_bytes)
         TAILQ_INSERT_TAIL(&user->receivers, conn, receiver_link);
-    if (!receiving && conn->receiving)
+    if (!receiving && conn->charged_bytes)
         TAILQ_REMOVE(&user->receivers, conn, receiver_link);
     if (was_full && charged_bytes < conn->charged_bytes)
         conn_changed_all(user);
     user->receiving_bytes += charged_bytes - conn->charged_bytes;
     conn->charged_bytes = charged_bytes;
-    conn->receiving = receiving;
 }
 
 void input_drop(struct conn *conn)
@@ -160,7 +159,7 @@ static void on_half_sent(void *context);
 static bool must_queue(const struct conn *conn)
 {
     struct conn *oldest = TAILQ_FIRST(&conn->user->receivers);
-    if (!conn->receiving || conn == oldest || conn->user->receiving_bytes < USER_RECEIVING_BYTES)
+    if (!conn->charged_bytes || conn == oldest || conn->user->receiving_bytes < USER_RECEIVING_BYTES)
         return false;
     if (!oldest->alarm)
         oldest->alarm = alarm_start(HALF_SENT_MS, on_half_sent, oldest);
@@ -172,7 +171,7 @@ static void on_half_sent(void *context)
     struct conn *conn = context;
     char byte;
     conn->alarm = NULL;
-    if (conn->receiving && !conn->awaits_turn && conn->user->receiving_bytes >= USER_RECEIVING_BYTES &&
+    if (conn->charged_bytes && !conn->awaits_turn && conn->user->receiving_bytes >= USER_RECEIVING_BYTES &&
         loop_now_ns - conn->heard_ns >= HALF_SENT_MS * MS_NS && recv(conn->fd, &byte, 1, MSG_PEEK) <= 0) {
         stats.counters.refused_half_sent++;
         refuse(conn, request_peek_msgid(conn->input->bytes, conn->input_bytes), ERROR_LIMIT,

@@ -21,7 +21,7 @@ bool job_is_still(const struct job *job)
     return !job->busy && (job->lane ? lane_is_off(job->lane) : job->run.state == RUN_IDLE);
 }
 
-static uint64_t released_rounds(const struct job *job)
+uint64_t job_released_rounds(const struct job *job)
 {
     return job->gated ? MIN(job->data_ready, job->rounds) : job->rounds;
 }
@@ -29,7 +29,7 @@ static uint64_t released_rounds(const struct job *job)
 bool job_owes_rounds(const struct job *job, uint64_t arrival)
 {
     return job->gated && !job->is_lane && !job->paused && !job->fate &&
-           (job->round < released_rounds(job) || job_has_change_before(job, arrival)) &&
+           (job->round < job_released_rounds(job) || job_has_change_before(job, arrival)) &&
            !order_is_stuck(&job->task);
 }
 
@@ -129,7 +129,7 @@ static uint64_t limit_of(const struct job *job)
     if (job->fate || job->paused || job->args_changed || (job->stopping && !job->gated) ||
         live_holds(&job->task))
         return 0;
-    uint64_t limit = MIN(released_rounds(job), job_awaited_round(job));
+    uint64_t limit = MIN(job_released_rounds(job), job_awaited_round(job));
     /* Large outputs are copied after every round, so that those of the last one are always at hand. */
     return job->area && job->area->output_bytes ? MIN(limit, job->round + 1) : limit;
 }
@@ -312,7 +312,8 @@ void job_advance(struct later *later)
     if (job->lane)
         job_peek(job);
     bool change_waits = job_apply_changes(job);
-    if (job->stopping && (!job->gated || job->is_lane || job->paused || job->round >= released_rounds(job)))
+    if (job->stopping &&
+        (!job->gated || job->is_lane || job->paused || job->round >= job_released_rounds(job)))
         decide(job, JOB_DONE, ERROR_NONE, NULL);
     if (!job->fate && job_awaited_round(job) <= job->round)
         job_answer_waits(job);

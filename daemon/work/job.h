@@ -131,6 +131,8 @@ void job_release_area(struct job *job);
 bool job_is_unbounded(const struct job *job);
 /* Whether it is between rounds, and touches no buffer until it advances again. */
 bool job_is_still(const struct job *job);
+/* How many rounds it may run, as far as its gate goes. */
+uint64_t job_released_rounds(const struct job *job);
 /* Whether it will run rounds that were released before `arrival`. */
 bool job_owes_rounds(const struct job *job, uint64_t arrival);
 

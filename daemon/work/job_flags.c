@@ -46,7 +46,7 @@ static bool is_due(const struct job *job, const struct change *change)
         live_is_ahead(&job->task, change->arrival, job->task.user))
         return false;
     return !change->steered || !job->gated || job->is_lane || job->paused ||
-           job->round >= MIN(job->data_ready, job->rounds);
+           job->round >= job_released_rounds(job);
 }
 
 bool job_apply_changes(struct job *job)
