@@ -1,6 +1,7 @@
 /* Starts the engine and proves it. Loop thread. */
 #include "daemon/engine.h"
 
+#include <malloc.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -47,6 +48,13 @@ static void interlude(void)
 static bool is_active(void)
 {
     return lanes_are_active() || run_any();
+}
+
+/* By itself malloc returns only the top of its heap, which one ended job's record is enough to hold up. */
+static void rest(void)
+{
+    malloc_trim(0);
+    heap_trim();
 }
 
 static void fault(const char *cause, int op)
@@ -121,6 +129,6 @@ int engine_start(void (*fault_hook)(const char *cause, int op), struct error *er
     stats.gauges.device_total_bytes = card.total_bytes;
     if (backend->copies_run_apart)
         loop_allow_spinning();
-    residence_init(&(struct residence_hooks){is_active, lanes_set_parked, lanes_were_called, fault});
+    residence_init(&(struct residence_hooks){is_active, lanes_set_parked, lanes_were_called, rest, fault});
     return registry_init(error) || prove(error) ? -1 : 0;
 }

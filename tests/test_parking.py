@@ -1,5 +1,6 @@
 """The worker leaves the card when idle and comes back unnoticed, and a clean stop answers everyone."""
 
+import os
 import random
 import signal
 import time
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from support.lane import CLOSED, PARKED, Lane
-from support.rpc import raises
+from support.rpc import eventually, raises
 from support.work import await_parked, floats, occupy
 
 
@@ -25,6 +26,39 @@ def test_an_idle_worker_parks_and_wakes_for_any_work(client):
     await_parked(client)
     client.call("buffer.write", name="b", data=[3, 4])
     assert client.get("b").tolist() == [3, 4]
+
+
+@pytest.mark.skipif(bool(os.environ.get("GPUCOMM_SANITIZE")), reason="a sanitizer holds freed memory back")
+def test_the_memory_of_a_burst_goes_back_to_the_system_on_parking(start_daemon):
+    daemon = start_daemon(idle_park_ms=100)
+    client, x = daemon.connect(), np.arange(1 << 17, dtype="f4")
+
+    def resident_after_burst(size):
+        # Each job's record is kept, and lies between memory that is not: replies, inputs and the arena's.
+        reader = daemon.connect()
+        jobs = []
+        for n in range(size):
+            reader.send("buffer.read", name="x")
+            client.put(f"passing{n}", x)
+            jobs.append(client.submit("reduce", {"x": x}, gated=True))
+        client.put(f"staying{size}", x[:100])
+        peak = daemon.resident_bytes()
+        reader.close()
+        eventually(lambda: client.gauge("connections") == 1)
+        for n, job in enumerate(jobs):
+            client.call("buffer.delete", name=f"passing{n}")
+            client.flag(job, data_ready=1)
+            assert client.call("wait", job=job)["outputs"]["sum"] == x.sum(dtype="f8")
+        await_parked(client)
+        return peak, daemon.resident_bytes()
+
+    client.put("x", x)
+    _, before = resident_after_burst(1)
+    peak, after = resident_after_burst(64)
+    assert peak - before > 16 << 20
+    assert after - before < 4 << 20
+    assert np.array_equal(client.get("x"), x)
+    assert np.array_equal(client.get("staying64"), x[:100])
 
 
 def test_waiting_and_paused_jobs_let_the_worker_park_and_lose_nothing(client):

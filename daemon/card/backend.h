@@ -59,6 +59,8 @@ struct backend {
     void (*release)(uint64_t address, uint64_t size_bytes);
     int (*pin)(void *host, uint64_t size_bytes, uint64_t *address, struct error *error);
     void (*unpin)(void *host); /* NULL if there is nothing to undo */
+    /* Gives up whole host pages of an allocation until they are next used. NULL if that frees nothing. */
+    void (*discard)(uint64_t address, uint64_t size_bytes);
 
     /* `ticket`, below CHANNEL_DEPTH, names the copy until it is done: 1, as opposed to 0, or -1 after a
      * fault. */

@@ -2,6 +2,7 @@
 #include "daemon/card/heap.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "daemon/card/backend.h"
 #include "daemon/card/residence.h"
@@ -47,6 +48,11 @@ static void set_node(size_t node, int order, bool is_free)
     }
 }
 
+static uint64_t address_of(size_t node, int order)
+{
+    return arena + ((node - ((size_t)1 << (top_order - order))) << (order + UNIT_SHIFT));
+}
+
 static uint64_t arena_take(int order)
 {
     if (largest[1] <= order)
@@ -55,7 +61,7 @@ static uint64_t arena_take(int order)
     for (int level = top_order; level > order; level--)
         node = 2 * node + (largest[2 * node] <= order);
     set_node(node, order, false);
-    return arena + ((node - ((size_t)1 << (top_order - order))) << (order + UNIT_SHIFT));
+    return address_of(node, order);
 }
 
 static void allocate_apart(struct chore *chore)
@@ -133,6 +139,25 @@ bool heap_release(struct block *block, void (*done)(struct block *))
         lasting_bytes -= UINT64_C(1) << (order + UNIT_SHIFT);
     block->address = 0;
     return true;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the tree */
+static void trim_node(size_t node, int order, int page_order)
+{
+    if (largest[node] <= page_order)
+        return;
+    if (largest[node] == order + 1) {
+        backend->discard(address_of(node, order), UINT64_C(1) << (order + UNIT_SHIFT));
+    } else {
+        trim_node(2 * node, order - 1, page_order);
+        trim_node(2 * node + 1, order - 1, page_order);
+    }
+}
+
+void heap_trim(void)
+{
+    if (backend->discard)
+        trim_node(1, top_order, order_of((uint64_t)sysconf(_SC_PAGESIZE)));
 }
 
 void heap_explain(const struct block *block, const char *what, struct error *error)

@@ -21,6 +21,8 @@ int heap_init(struct error *error);
  * buffer's, leaves room in the arena for those of jobs. */
 bool heap_allocate(struct block *block, uint64_t size_bytes, bool lasts, void (*done)(struct block *));
 bool heap_release(struct block *block, void (*done)(struct block *));
+/* Lets the back end drop the pages of the arena that no block uses. */
+void heap_trim(void);
 /* Says why a block got no address. `what` it was for. */
 void heap_explain(const struct block *block, const char *what, struct error *error);
 

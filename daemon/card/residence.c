@@ -190,6 +190,8 @@ static void go_on(bool after_errands)
             leave();
     } else {
         uv_timer_stop(&ticker);
+        if (!ended)
+            hooks.rest();
     }
 }
 

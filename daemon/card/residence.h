@@ -19,6 +19,8 @@ struct residence_hooks {
     void (*set_parked)(bool parked);
     /* After the worker has left: whether a client called without having been told. */
     bool (*was_called)(void);
+    /* The worker is parked and off the card, and nothing waits for it. */
+    void (*rest)(void);
     /* `op` is the id of the op at fault, or -1. Called once; the card is not touched again. */
     void (*fault)(const char *cause, int op);
 };

@@ -101,6 +101,11 @@ static void cpu_release(uint64_t address, uint64_t size_bytes)
     munmap(to_pointer(address), size_bytes);
 }
 
+static void cpu_discard(uint64_t address, uint64_t size_bytes)
+{
+    madvise(to_pointer(address), size_bytes, MADV_DONTNEED);
+}
+
 static int cpu_pin(void *host, uint64_t size_bytes, uint64_t *address, struct error *error)
 {
     (void)size_bytes, (void)error;
@@ -134,6 +139,7 @@ const struct backend backend_cpu = {
     .allocate = cpu_allocate,
     .release = cpu_release,
     .pin = cpu_pin,
+    .discard = cpu_discard,
     .copy_start = cpu_copy_start,
     .copy_is_done = cpu_copy_is_done,
 };

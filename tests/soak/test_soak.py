@@ -1,6 +1,7 @@
 """200 clients mix jobs, lanes, cancels, disconnects and unread replies, and the daemon does not grow.
 
-The run is cut into phases, and the daemon is measured at rest after each. SOAK_SECONDS sets the whole length.
+The run is cut into phases, and after each the daemon is measured once it has parked. SOAK_SECONDS sets the
+whole length.
 """
 
 import concurrent.futures
@@ -14,11 +15,12 @@ import pytest
 
 from soak.visits import TABLE, VISITS
 from support.rpc import Client, eventually
+from support.work import await_parked
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "20"))
 PROCESSES, THREADS = 8, 25
 PHASES, WARM_UP_PHASES = 10, 4
-ALLOWED_GROWTH_BYTES = 16 << 20
+ALLOWED_GROWTH_BYTES = 4 << 20
 GAUGES = ("connections", "jobs", "lanes", "buffers", "regions", "device_bytes", "pinned_bytes")
 
 
@@ -40,7 +42,7 @@ def run_threads(socket_path, first_seed, end):
 @pytest.mark.slow
 @pytest.mark.deadline(2 * SECONDS + 120)
 def test_soak(start_daemon):
-    daemon = start_daemon(ended_mib=8)  # so that the record of ended jobs is full after the warm-up
+    daemon = start_daemon(ended_mib=8, idle_park_ms=200)  # ended jobs fill that room in the warm-up
     client = daemon.connect()
     client.put("table", TABLE)
 
@@ -59,6 +61,8 @@ def test_soak(start_daemon):
             patience = time.monotonic() + 20
             while (now := at_rest()) != start and time.monotonic() < patience:
                 time.sleep(0.02)
+            client.run("reduce", x="table")  # so that it parks after the last client has gone
+            await_parked(client)
             resident.append(daemon.resident_bytes())
             print(
                 f"phase {phase + 1}: {visits} connections checked, {resident[-1] >> 20} MiB resident, {now}"

@@ -2,6 +2,7 @@
 #undef NDEBUG
 #include <assert.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "daemon/card/backend.h"
 #include "daemon/card/heap.h"
@@ -13,6 +14,7 @@
 
 static struct block blocks[BLOCKS];
 static int held_apart, completions;
+static uint64_t discarded_bytes;
 
 static uint64_t allocate(uint64_t size_bytes, bool *zeroed)
 {
@@ -31,6 +33,17 @@ static void release(uint64_t address, uint64_t size_bytes)
 {
     assert(address == APART && size_bytes);
     held_apart--;
+}
+
+static void discard(uint64_t address, uint64_t size_bytes)
+{
+    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
+    assert(address % page_bytes == 0 && size_bytes % page_bytes == 0);
+    assert(address >= ARENA && address + size_bytes <= ARENA + ARENA_BYTES);
+    for (const struct block *block = blocks; block < blocks + BLOCKS; block++)
+        assert(!block->address || block->address + block->size_bytes <= address ||
+               address + size_bytes <= block->address);
+    discarded_bytes += size_bytes;
 }
 
 static void on_done(struct block *block)
@@ -77,6 +90,8 @@ static void random_blocks_never_overlap(void)
         assert(!block->address);
         take(block, (unsigned)rand_r(&seed) % most_bytes, step % 3 == 0);
         assert(block->address);
+        if (step % 100 == 0)
+            heap_trim();
     }
     give_all_back();
 }
@@ -101,6 +116,16 @@ static void lasting_blocks_leave_half_for_jobs(void)
     give_all_back();
 }
 
+static void a_trim_spares_only_the_pages_in_use(void)
+{
+    take(&blocks[0], 1, true);
+    take(&blocks[1], ARENA_BYTES / 8, false);
+    discarded_bytes = 0;
+    heap_trim();
+    assert(discarded_bytes == ARENA_BYTES - ARENA_BYTES / 8 - (uint64_t)sysconf(_SC_PAGESIZE));
+    give_all_back();
+}
+
 static void a_block_that_nothing_can_hold_has_no_address(void)
 {
     take(&blocks[0], card.total_bytes, true);
@@ -110,7 +135,7 @@ static void a_block_that_nothing_can_hold_has_no_address(void)
 
 int main(void)
 {
-    static const struct backend pretend = {.allocate = allocate, .release = release};
+    static const struct backend pretend = {.allocate = allocate, .release = release, .discard = discard};
     struct error error;
     backend = &pretend;
     card.total_bytes = 32 * ARENA_BYTES;
@@ -118,6 +143,7 @@ int main(void)
     random_blocks_never_overlap();
     the_whole_arena_is_free_again();
     lasting_blocks_leave_half_for_jobs();
+    a_trim_spares_only_the_pages_in_use();
     a_block_that_nothing_can_hold_has_no_address();
     return 0;
 }
