@@ -1,10 +1,14 @@
 """The four rules of order, one case at a time. test_order_model.py mixes them."""
 
+import collections
+import concurrent.futures
+import threading
+
 import numpy as np
 import pytest
 
-from support.rpc import outputs_of, raises, to_array
-from support.work import await_more_rounds, floats, is_held_back, occupy
+from support.rpc import eventually, outputs_of, raises, to_array
+from support.work import await_more_rounds, floats, is_held_back, occupy, round_of
 
 
 @pytest.fixture(autouse=True)
@@ -266,3 +270,43 @@ def test_a_refused_request_holds_nothing_back(client):
     assert outputs_of(client.call("wait", job=job))["y"].tolist() == [1, 1]
     with raises("BAD_ARGUMENT"):
         client.result(refused)
+
+
+@pytest.mark.parametrize("names", [("x",), ("x", "y"), ("x", "y", "z")], ids=len)
+def test_live_access_without_pause_leaves_jobs_their_rounds(client, daemon, names):
+    count = 1 << 19
+    for name, value in (("x", 1), ("y", 0), ("z", 0)):
+        client.put(name, np.full(count, value, "f4"))
+    jobs = [client.submit("axpy", {"x": "x", "y": name}, rounds=-1) for name in "yz"]
+    for job in jobs:
+        client.call("wait", job=job, round=1)
+    over = threading.Event()
+
+    def keep_writing(name, writer):
+        # Several are always waiting, so the buffer is never free for want of a next one.
+        region = writer.open_region(4 * count)
+        region.view("f32")[:] = 1
+        sent = collections.deque()
+        while not over.is_set():
+            sent.append(writer.send("buffer.write", name=name, shm=region.id, count=count, live=True))
+            if len(sent) > 16:
+                writer.result(sent.popleft())
+        writer.result(sent[-1])
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        writers = [pool.submit(keep_writing, name, daemon.connect()) for name in names]
+        try:
+            written = client.counter("bytes_written")
+            eventually(lambda: client.counter("bytes_written") > written + 100 * 4 * count)
+            for job in jobs:
+                client.call("wait", job=job, round=round_of(client, job) + 5)
+            assert not any(writer.done() for writer in writers)
+        finally:
+            over.set()
+    for writer in writers:
+        writer.result()
+    for job, name in zip(jobs, "yz", strict=True):
+        client.call("flag.set", job=job, flags={"stop": 1})
+        rounds = client.call("wait", job=job)["round"]
+        if name not in names:
+            assert (client.get(name) == rounds).all()

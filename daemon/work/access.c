@@ -39,6 +39,25 @@ void live_poke(const struct task *task)
         poke(&task->uses[i].buffer->order);
 }
 
+/* Holds on two buffers of a job can overlap for ever, so that it never finds both free. Once both have been
+ * released in vain, no new batch starts on any of its buffers. One long hold alone delays no other. */
+static void note_release(struct task *task, const struct buffer *buffer)
+{
+    if (!task->first_released)
+        task->first_released = buffer;
+    task->owed_turn |= task->first_released != buffer;
+}
+
+void live_take_turn(struct task *task)
+{
+    if (!task->first_released || live_holds(task))
+        return;
+    if (task->owed_turn)
+        live_poke(task);
+    task->first_released = NULL;
+    task->owed_turn = false;
+}
+
 /* A live access overtakes jobs and what waits for them. It does not overtake the accesses at the head of the
  * queue, such as the buffer's creation, nor the rounds that its own user has released. */
 static bool may_hold(const struct access *access)
@@ -57,6 +76,17 @@ static bool may_hold(const struct access *access)
     return true;
 }
 
+static bool yields_turn(const struct access *access)
+{
+    const struct order_queue *queue = &access->use.buffer->order;
+    if (access->task.arrival < queue->batch_end)
+        return false;
+    for (const struct use *use = TAILQ_FIRST(&queue->uses); use && use->granted; use = TAILQ_NEXT(use, link))
+        if (use->task->owed_turn && conflicts(access, use))
+            return true;
+    return false;
+}
+
 static void begin(struct access *access)
 {
     struct error error;
@@ -73,7 +103,8 @@ static void advance_live(struct later *later)
 {
     struct access *access = CONTAINER(later, struct access, task.advance);
     struct order_queue *queue = &access->use.buffer->order;
-    if (access->begun || access != TAILQ_FIRST(&queue->lives) || (!queue->holder && !may_hold(access)))
+    if (access->begun || access != TAILQ_FIRST(&queue->lives) ||
+        (!queue->holder && (!may_hold(access) || yields_turn(access))))
         return;
     queue->holder = access;
     if (access->task.arrival > queue->batch_end)
@@ -141,9 +172,13 @@ void access_end(struct access *access)
     if (!TAILQ_EMPTY(&queue->lives) && TAILQ_FIRST(&queue->lives)->task.arrival < queue->batch_end)
         poke(queue);
     struct use *use;
-    TAILQ_FOREACH (use, &queue->uses, link)
-        if (use->granted || (use->task->job && !STAILQ_EMPTY(&use->task->job->changes)))
-            later_schedule(&use->task->advance);
+    TAILQ_FOREACH (use, &queue->uses, link) {
+        struct task *task = use->task;
+        if (task->job && !task->ungranted && conflicts(access, use))
+            note_release(task, buffer);
+        if (use->granted || (task->job && !STAILQ_EMPTY(&task->job->changes)))
+            later_schedule(&task->advance);
+    }
     poke(queue);
     buffer_release(buffer);
 }

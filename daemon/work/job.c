@@ -317,6 +317,7 @@ void job_advance(struct later *later)
         decide(job, JOB_DONE, ERROR_NONE, NULL);
     if (!job->fate && job_awaited_round(job) <= job->round)
         job_answer_waits(job);
+    live_take_turn(&job->task);
     if (!job->started && !job->fate && !job->paused && order_may_start(&job->task))
         start(job);
     if (job->started && !job->busy && job->lane) {

@@ -3,7 +3,8 @@
  * Each buffer queues its uses as they arrive. The granted ones at its head are one writer or any readers.
  * Live accesses have a queue of their own, and the first of them may hold the buffer: no round starts on it,
  * and the access begins once the rounds in hand are over. Work waits only for what arrived before it, or for
- * a hold, which waits only for rounds in hand; so there is no cycle. Loop thread. */
+ * a hold, which waits only for rounds in hand; so there is no cycle. Holds come in batches, and between two
+ * batches the buffer's jobs have a turn. Loop thread. */
 #ifndef DAEMON_WORK_ORDER_H
 #define DAEMON_WORK_ORDER_H
 
@@ -30,6 +31,9 @@ struct task {
     struct job *stuck_on; /* a job ahead of it that may never end; see order_is_stuck */
     struct use *uses;     /* each of a different buffer */
     int use_count, ungranted;
+    /* Since the job was last free of holds: where one has ended, and whether one has ended elsewhere too. */
+    const struct buffer *first_released;
+    bool owed_turn;
 };
 
 /* A read, write, save, creation or deletion of one buffer. */
@@ -94,5 +98,7 @@ bool live_holds(const struct task *task);
 bool live_is_ahead(const struct task *task, uint64_t arrival, const struct user *user);
 /* Has the live accesses to the task's buffers look again. */
 void live_poke(const struct task *task);
+/* A job is about to start a round if it can. Unless it is held, that is its turn. */
+void live_take_turn(struct task *task);
 
 #endif
