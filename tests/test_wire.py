@@ -203,6 +203,26 @@ def test_a_client_that_vanishes_at_any_byte_leaks_nothing(client, daemon):
     eventually(lambda: daemon.descriptors() <= descriptors)
 
 
+def test_a_message_that_stops_halfway_gives_up_its_memory_to_those_behind_it(client, daemon):
+    data = np.resize(np.arange(251, dtype="u1"), 50 << 20)
+    client.create("b", "u8", data.size)
+    refusals = client.counter("refused_half_sent")
+    silent, *others = senders = [daemon.connect() for _ in range(4)]
+    msgid, message = silent.encode("buffer.write", name="b", data=data)
+    # The last of these passes 192 MiB, so it goes through only once the first has been refused.
+    for sender in senders:
+        sender.send_bytes(memoryview(message)[:-1])
+    with raises("LIMIT", "stopped halfway"):
+        silent.result(msgid)
+    silent.await_hang_up()
+    assert not client.get("b").any()
+    for sender in others:
+        sender.send_bytes(message[-1:])
+        assert sender.result(msgid) is None
+    assert np.array_equal(client.get("b"), data)
+    assert client.counter("refused_half_sent") == refusals + 1
+
+
 def test_descriptors_sent_to_the_daemon_are_not_kept(client, daemon):
     before = daemon.descriptors()
     with open("/dev/null") as null:
