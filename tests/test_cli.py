@@ -294,6 +294,14 @@ def test_an_op_is_loaded_listed_and_unloaded(cli):
     cli.fails(1, "ops", "triple", saying="NOT_FOUND")
 
 
+def test_ended_jobs_are_left_out_on_request_and_by_top(cli, client):
+    ended = client.call("run", op="scale", args={"x": [1]})["job"]
+    waiting = client.submit("scale", {"x": [1]}, gated=True)
+    assert [entry["job"] for entry in cli.json("jobs")][-2:] == [ended, waiting]
+    assert [entry["job"] for entry in cli.json("jobs", "--unfinished")] == [waiting]
+    assert [entry["job"] for entry in cli.json("top", "--once")["jobs"]] == [waiting]
+
+
 def test_status_and_top_show_the_daemon(cli, client, daemon, backend):
     assert cli("ping") == "pong\n"
     assert cli.json("status")["epoch"] == client.call("status")["epoch"]

@@ -109,6 +109,19 @@ def test_the_oldest_ended_jobs_are_dropped_by_number(start_daemon):
         client.call("progress", job=jobs[2])
 
 
+def test_unfinished_jobs_are_listed_when_all_are_too_many(start_daemon):
+    client = start_daemon(ended_jobs=30_000).connect()
+    waiting = client.submit("scale", {"x": [1]}, gated=True)
+    for _ in range(150):
+        for msgid in client.send_together([("run", {"op": "scale", "args": {"x": [1]}})] * 200):
+            client.result(msgid)
+    with raises("LIMIT", "unfinished"):
+        client.call("job.list")
+    assert [entry["job"] for entry in client.call("job.list", unfinished=True)] == [waiting]
+    with raises("BAD_ARGUMENT", "unfinished"):
+        client.call("job.list", unfinished="yes")
+
+
 def test_the_oldest_ended_jobs_are_dropped_by_size(start_daemon):
     client = start_daemon(ended_mib=1).connect()
     jobs = [

@@ -59,8 +59,10 @@ def test_a_job_is_fed_steered_and_stopped(gpu):
         job.wait(timeout=0)
     job.steer(data_ready=1, a=7)
     assert job.wait(round=1)["outputs"]["y"].tolist() == [7]
-    assert job.id in [entry["job"] for entry in gpu.jobs()]
+    assert [entry["job"] for entry in gpu.jobs(unfinished=True)] == [job.id]
     assert job.stop()["state"] == "done"
+    assert job.id in [entry["job"] for entry in gpu.jobs()]
+    assert gpu.jobs(unfinished=True) == []
     assert gpu.job(job.id).result()["y"].tolist() == [7]
 
 

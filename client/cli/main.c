@@ -45,7 +45,7 @@ static const struct verb {
      true, "Ctrl-C and --timeout leave the job running.\n"},
     {"cancel", "JOB...", "end jobs at once", verb_cancel, 1, MANY, 0, false,
      "Their buffers are left partly updated. `gpucomm flag JOB stop=1` finishes the round first.\n"},
-    {"jobs", "", "list jobs", verb_jobs, 0, 0, 0, false, NULL},
+    {"jobs", "", "list jobs", verb_jobs, 0, 0, OPTION(UNFINISHED), false, NULL},
     {"put", "NAME FILE", "write a file to a buffer, making it if need be", verb_put, 2, 2,
      BUFFER_OPTIONS | OPTIONS_READING | OPTION(LIVE) | OPTION(OFFSET), false,
      "FILE is .npy, CSV or other text; - is standard input. A .npy keeps its dtype and text\n"

@@ -37,8 +37,6 @@ static bool is_awaited(const gpucomm_value *job)
 {
     if (task.job)
         return cli_int(job, "job") == task.job;
-    if (pace_has_ended(job))
-        return false;
     return task.buffer ? pace_uses_buffer(job, task.buffer) : cli_int(job, "pid") == getpid();
 }
 
@@ -47,7 +45,7 @@ static const gpucomm_value *find_blocker(const gpucomm_value *jobs, const gpucom
 {
     CLI_EACH (job, jobs) {
         CLI_EACH (buffer, gpucomm_get(queued, "buffers")) {
-            if (cli_int(job, "job") < cli_int(queued, "job") && !pace_has_ended(job) &&
+            if (cli_int(job, "job") < cli_int(queued, "job") &&
                 pace_uses_buffer(job, gpucomm_to_text(buffer, "")))
                 return job;
         }
@@ -58,7 +56,7 @@ static const gpucomm_value *find_blocker(const gpucomm_value *jobs, const gpucom
 static struct phrase describe_wait(gpucomm *client, struct pace *pace, bool live)
 {
     const gpucomm_value *jobs;
-    if (!client || gpucomm_call(client, "job.list", NULL, 0, &jobs))
+    if (!client || gpucomm_call(client, "job.list", GPUCOMM_ITEMS(gpucomm_bool("unfinished", true)), &jobs))
         return phrase_format("waiting for the daemon to answer");
     if (strcmp(task.method, "op.load") == 0)
         return phrase_format("waiting for the compiler");

@@ -28,6 +28,7 @@ static const struct spec {
     [OPTION_PRIORITY] = {"priority", 0, CHOICE, "high|normal|low", "among the jobs that share the card"},
     [OPTION_ROUND] = {"round", 0, POSITIVE, "N", "wait only until round N has finished"},
     [OPTION_FOLLOW] = {"follow", 'f', FLAG, NULL, "keep showing it until the job ends"},
+    [OPTION_UNFINISHED] = {"unfinished", 0, FLAG, NULL, "leave out the jobs that have ended"},
     [OPTION_DTYPE] = {"dtype", 0, DTYPE, "DTYPE", "u8, i32, u32, i64, u64, f16, f32 or f64"},
     [OPTION_SHAPE] = {"shape", 0, SHAPE, "SHAPE", "the dimensions, such as 100 or 3,4"},
     [OPTION_KEEP] = {"keep", 0, FLAG, NULL, "save the buffer on `save` and on a clean stop"},

@@ -27,7 +27,7 @@ struct method methods[] = {
     METHOD("ping", 0, 0, serve_ping),
     METHOD("status", 0, 0, serve_status),
     METHOD("cancel", KEY(JOB), 0, serve_cancel),
-    METHOD("job.list", 0, 0, serve_job_list),
+    METHOD("job.list", 0, KEY(UNFINISHED), serve_job_list),
     METHOD("buffer.create", KEY(NAME) | KEY(DTYPE) | KEY(SHAPE), KEY(KEEP) | KEY(TEMP) | KEY(SHARED),
            serve_buffer_create),
     METHOD("buffer.save", KEY(NAME), KEY(LIVE), serve_buffer_save),

@@ -178,27 +178,34 @@ int serve_progress(struct request *request, const struct params *params, struct 
     return 0;
 }
 
+static bool is_listed(const struct job *job, const struct conn *conn, bool unfinished)
+{
+    return (job->task.user == conn->user || conn->admin) && !(unfinished && job->ended);
+}
+
 int serve_job_list(struct request *request, const struct params *params, struct error *error)
 {
-    (void)params;
     const struct conn *conn = request->conn;
     size_t count = 0, values = 0;
+    bool unfinished = false;
+    if (param_bool(params, KEY_UNFINISHED, &unfinished, error))
+        return -1;
     for (struct job *job = job_first(); job; job = TAILQ_NEXT(job, link)) {
-        if (job->task.user != conn->user && !conn->admin)
+        if (!is_listed(job, conn, unfinished))
             continue;
         job_peek(job);
         count++;
         values += job_count_report_values(job);
     }
     if (values > WIRE_MAX_VALUES - 8)
-        return error_set(error, ERROR_LIMIT,
-                         "%zu jobs are too many for one reply; ask for each with progress", count);
+        return error_set(error, ERROR_LIMIT, "%zu jobs are too many for one reply; %s", count,
+                         unfinished ? "ask for each with progress" : "list only the unfinished ones");
     if (request_check_room(request, count * PROGRESS_BYTES, error))
         return -1;
     msgpack_packer *packer = request_answer(request);
     msgpack_pack_array(packer, count);
     for (const struct job *job = job_first(); job; job = TAILQ_NEXT(job, link))
-        if (job->task.user == conn->user || conn->admin)
+        if (is_listed(job, conn, unfinished))
             pack_progress(packer, job, conn->user, false);
     return 0;
 }

@@ -106,9 +106,9 @@ static enum cli_status follow(struct reading *reading)
     for (;;) {
         const gpucomm_value *jobs = NULL;
         bool in_use = false;
-        enum cli_status status = cli_call("job.list", NULL, 0, &jobs);
+        enum cli_status status = cli_call("job.list", GPUCOMM_ITEMS(gpucomm_bool("unfinished", true)), &jobs);
         CLI_EACH (job, jobs)
-            in_use |= !pace_has_ended(job) && pace_uses_buffer(job, reading->span.name);
+            in_use |= pace_uses_buffer(job, reading->span.name);
         if (status || (status = read_once(reading)) || !in_use || fflush(stdout) ||
             !cli_sleep((int)option_number(OPTION_INTERVAL, FOLLOW_INTERVAL_MS)))
             return status;

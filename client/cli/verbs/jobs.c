@@ -201,24 +201,20 @@ static bool describe_job(const gpucomm_value *job, struct phrase cells[TERMINAL_
     return true;
 }
 
-static bool describe_unfinished_job(const gpucomm_value *job, struct phrase cells[TERMINAL_MAX_COLUMNS])
-{
-    return !pace_has_ended(job) && describe_job(job, cells);
-}
-
-void jobs_print(FILE *stream, const gpucomm_value *jobs, bool ended_too)
+void jobs_print(FILE *stream, const gpucomm_value *jobs)
 {
     static const char *const headings[] = {"JOB",  "OP",   "OWNER",   "STATE", "ROUND",
                                            "DONE", "TIME", "DETAILS", NULL};
-    terminal_columns(stream, headings, jobs, ended_too ? describe_job : describe_unfinished_job);
+    terminal_columns(stream, headings, jobs, describe_job);
 }
 
 enum cli_status verb_jobs(char **words)
 {
     const gpucomm_value *jobs;
     (void)words;
-    enum cli_status status = cli_show("job.list", NULL, 0, &jobs);
+    gpucomm_value unfinished = gpucomm_bool("unfinished", option_given(OPTION_UNFINISHED));
+    enum cli_status status = cli_show("job.list", &unfinished, 1, &jobs);
     if (jobs)
-        jobs_print(stdout, jobs, true);
+        jobs_print(stdout, jobs);
     return status;
 }

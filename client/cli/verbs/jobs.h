@@ -6,6 +6,6 @@
 
 #include "client/lib/gpucomm.h"
 
-void jobs_print(FILE *stream, const gpucomm_value *jobs, bool ended_too);
+void jobs_print(FILE *stream, const gpucomm_value *jobs);
 
 #endif

@@ -74,7 +74,7 @@ static void print_update(FILE *stream, const gpucomm_value *jobs)
             phrase_bytes(counter_rate("bytes_written")).text, phrase_bytes(counter_rate("bytes_read")).text);
     terminal_columns(stream, headings, gpucomm_get(now, "latency"), describe_method);
     fputc('\n', stream);
-    jobs_print(stream, jobs, false);
+    jobs_print(stream, jobs);
 }
 
 static void draw_screen(const gpucomm_value *jobs)
@@ -111,7 +111,7 @@ static int update(bool live)
         free(before);
         before = NULL;
     }
-    if ((code = cli_try("job.list", NULL, 0, &result)) || !now)
+    if ((code = cli_try("job.list", GPUCOMM_ITEMS(gpucomm_bool("unfinished", true)), &result)) || !now)
         return code;
     if (option_given(OPTION_JSON)) {
         gpucomm_value both[] = {*now, *result};

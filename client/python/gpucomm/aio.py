@@ -78,8 +78,8 @@ class AsyncClient:
     def job(self, id: int) -> AsyncJob:
         return AsyncJob(self._session, id)
 
-    async def jobs(self) -> list[Progress]:
-        return await self._perform(_plans.call("job.list"))
+    async def jobs(self, *, unfinished: bool = False) -> list[Progress]:
+        return await self._perform(_plans.call("job.list", unfinished=unfinished))
 
     async def ops(self) -> list[dict[str, Any]]:
         return await self._perform(_plans.call("op.list"))

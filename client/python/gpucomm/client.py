@@ -103,8 +103,8 @@ class Client:
     def job(self, id: int) -> Job:
         return Job(self._session, id)
 
-    def jobs(self) -> list[Progress]:
-        return self._perform(_plans.call("job.list"))
+    def jobs(self, *, unfinished: bool = False) -> list[Progress]:
+        return self._perform(_plans.call("job.list", unfinished=unfinished))
 
     def ops(self) -> list[dict[str, Any]]:
         return self._perform(_plans.call("op.list"))
