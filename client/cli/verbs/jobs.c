@@ -212,7 +212,7 @@ enum cli_status verb_jobs(char **words)
 {
     const gpucomm_value *jobs;
     (void)words;
-    gpucomm_value unfinished = gpucomm_bool("unfinished", option_given(OPTION_UNFINISHED));
+    gpucomm_value unfinished = option_value("unfinished", OPTION_UNFINISHED);
     enum cli_status status = cli_show("job.list", &unfinished, 1, &jobs);
     if (jobs)
         jobs_print(stdout, jobs);
