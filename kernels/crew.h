@@ -112,6 +112,8 @@ WORKER_STAGE bool crew_next_call(void)
          goes_on = member->recalled == UINT32_MAX && member->inputs.tag < CREW_MAX_CALLS;
     if (captain && !crew_answers_early())
         crew_answer(team);
+    if (captain && TEAM_CLERK)
+        tally_stop(member->slot);
     team_beat(team);
     team_sync();
     crew_clear(team);
@@ -123,6 +125,8 @@ WORKER_STAGE bool crew_next_call(void)
         goes_on = crew_gather(&member->inputs);
     } else {
         goes_on = goes_on && crew_await_request(team);
+        if (TEAM_CLERK) /* with no call too, since the report at the crew's end stops it */
+            tally_start(member->slot);
         if (member->members > 1) {
             crew_publish(&member->inputs, goes_on ? member->inputs.tag : CREW_END_TAG);
             team_sync(); /* an op may change its inputs */

@@ -120,6 +120,7 @@ WORKER_FUNCTION void express_close_lane(struct team *team)
     uint32_t source = team->turn.closing, taken = (uint32_t)team->express.sources[source].taken;
     team_sync();
     if (TEAM_LEADER) {
+        tally_publish(team->express.lanes[source].slot);
         express_heat(team, EXPRESS_RING, false, 0);
         express_remove_lane(team, source);
         team->turn.closing = 0;
@@ -155,6 +156,8 @@ WORKER_FUNCTION enum express_move express_obey(struct team *team, uint32_t kind,
         bytes = (worker_setup.teams * 4 + 15) / 16 * 16;
         TEAM_EACH (i, bytes / 4)
             ((any32 *)team->bytes)[i] = (uint32_t)load_relaxed(&state->beats[i]);
+        TEAM_EACH_ASIDE (i, WORKER_LANES)
+            tally_publish(WORKER_JOB_SLOTS + i);
         team_sync();
     } else if (kind == ORDER_CANCEL && TEAM_LEADER) {
         or_relaxed(&state->slots[index].verdict, SLOT_VERDICT(OUTCOME_CANCELLED));

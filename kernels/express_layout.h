@@ -77,15 +77,16 @@ struct express_turn {
     uint8_t hot;     /* the source served last; if a lane, the team holds its call */
     uint8_t closing; /* the source that the order in hand turns off, or 0 */
     uint8_t tile_count;
-    uint8_t batch;   /* how many of the hot lane's calls may be fetched together */
-    uint8_t shorter; /* orders in a row that were shorter than the guess */
-    bool primed;     /* the hot lane's next call needs only its payload */
-    bool last_taken; /* the lane that is closing takes no further call */
-    uint16_t guess;  /* pieces read with the hot head word */
-    uint32_t passes; /* since the last call */
-    uint32_t stride; /* between the hot lane's places */
-    uint64_t call;   /* the number of the hot lane's call in hand, for its board */
-    uint64_t order;  /* the low half of the ring's head word */
+    uint8_t batch;       /* how many of the hot lane's calls may be fetched together */
+    uint8_t shorter;     /* orders in a row that were shorter than the guess */
+    bool primed;         /* the hot lane's next call needs only its payload */
+    bool last_taken;     /* the lane that is closing takes no further call */
+    uint16_t guess;      /* pieces read with the hot head word */
+    uint32_t passes;     /* since the last call */
+    uint32_t stride;     /* between the hot lane's places */
+    uint64_t call;       /* the number of the hot lane's call in hand, for its board */
+    uint64_t started_ns; /* of the call in hand */
+    uint64_t order;      /* the low half of the ring's head word */
     union {
         uint8_t lacks[EXPRESS_MAX_BATCH]; /* not 0 for a call of the batch that has not come whole */
         uint64_t all_lacks;

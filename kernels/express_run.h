@@ -26,18 +26,28 @@ WORKER_FUNCTION struct express_work express_first_work(const struct team *team)
     return work;
 }
 
-/* Shows that the team is inside the op, or else that it has left the one before. */
+/* Shows that the team is inside the op, and notes since when, or else that it has left the one before. */
 WORKER_FUNCTION void express_beat(struct team *team, const struct express_work *work, bool inside)
 {
-    if (work->beat)
-        store_relaxed(work->beat_address, team->beat = work->beat - !inside);
+    if (!work->beat)
+        return;
+    store_relaxed(work->beat_address, team->beat = work->beat - !inside);
+    if (inside)
+        team->turn.started_ns = worker_clock_ns();
+}
+
+/* The time that the answer tells: only the loop's calls have one. */
+WORKER_FUNCTION uint32_t express_told_ns(const struct team *team, struct express_ending ending)
+{
+    uint64_t time_ns = ending.flags & EXPRESS_OF_LANE ? 0 : worker_clock_ns() - team->turn.started_ns;
+    return time_ns < UINT32_MAX ? (uint32_t)time_ns : UINT32_MAX;
 }
 
 WORKER_FUNCTION void express_send(const struct team *team, struct express_ending ending,
-                                  enum lane_status status, bool tagged, bool fences)
+                                  enum lane_status status, uint32_t time_ns, bool tagged, bool fences)
 {
     team_send((struct word *)team_pointer(ending.port), tagged,
-              word_make(status, ending.bytes, 0, ending.tag), (const char *)team + ending.offset,
+              word_make(status, ending.bytes, time_ns, ending.tag), (const char *)team + ending.offset,
               ending.bytes, fences);
 }
 
@@ -48,15 +58,15 @@ WORKER_FUNCTION void express_answer_verdict(struct team *team, struct express_en
         if (TEAM_LEADER)
             team_copy_message(&team->tile, team->tile.message);
         if (TEAM_LEADER && ending.flags & EXPRESS_OF_LANE)
-            store_relaxed(&express_board(team, team->turn.hot)->failed, 1);
+            tally_fail(team->express.lanes[team->turn.hot].slot);
         ending.offset = express_offset(team, team->tile.message);
         ending.bytes = OP_MESSAGE_BYTES;
     }
     team_sync();
     if (TEAM_LEADER)
         team->tile.verdict = OP_VERDICT_NONE;
-    express_send(team, ending, failed ? LANE_CALL_FAILED : LANE_CALL_DONE, ending.flags & EXPRESS_TAGGED,
-                 ending.flags & EXPRESS_FENCES);
+    express_send(team, ending, failed ? LANE_CALL_FAILED : LANE_CALL_DONE, express_told_ns(team, ending),
+                 ending.flags & EXPRESS_TAGGED, ending.flags & EXPRESS_FENCES);
     team_sync();
 }
 
@@ -93,8 +103,10 @@ WORKER_FUNCTION void express_follow_call(struct team *team, struct express_endin
             express_advance_lane(team);
         if (TEAM_SECOND_CLERK)
             express_count_call(team, ending);
-        if (TEAM_THIRD_CLERK)
+        if (TEAM_THIRD_CLERK) {
+            tally_add(team->express.lanes[team->turn.hot].slot, worker_clock_ns() - team->turn.started_ns);
             express_set_first_tile(team);
+        }
     }
     team_sync();
 }
@@ -122,10 +134,12 @@ WORKER_FUNCTION bool express_end_call(struct team *team, struct express_work *wo
     struct express_ending ending = team->turn.ending;
     team_sync();
     uint32_t verdict = team->tile.verdict;
-    if (__builtin_expect(!(verdict | (ending.flags & EXPRESS_FENCES)), true)) {
-        express_send(team, ending, LANE_CALL_DONE, true, false);
+    if (__builtin_expect(!verdict && (ending.flags & (EXPRESS_FENCES | EXPRESS_OF_LANE)) == EXPRESS_OF_LANE,
+                         true)) {
+        express_send(team, ending, LANE_CALL_DONE, 0, true, false);
     } else if (!verdict) {
-        express_send(team, ending, LANE_CALL_DONE, ending.flags & EXPRESS_TAGGED, true);
+        express_send(team, ending, LANE_CALL_DONE, express_told_ns(team, ending),
+                     ending.flags & EXPRESS_TAGGED, ending.flags & EXPRESS_FENCES);
     } else {
         express_answer_verdict(team, ending, verdict == OP_VERDICT_FAIL);
     }

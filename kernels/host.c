@@ -88,3 +88,10 @@ void worker_run_team(uint32_t number, uint32_t serial)
     worker_main(shared, number, serial);
     team_self()->tile.shared = NULL;
 }
+
+uint64_t worker_clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}

@@ -29,4 +29,6 @@ void bulk_idle(uint32_t ticket, uint32_t passes);
 void bulk_wake(uint64_t tiles);
 void loop_wake(void);
 
+uint64_t worker_clock_ns(void);
+
 #endif

@@ -80,7 +80,7 @@ static inline bool call_is_small(uint64_t area_bytes, uint64_t node_bytes, uint6
 
 /* The head word of an order is {kind | slot << 8, payload bytes, serial}. Every order is answered. */
 enum order_kind {
-    ORDER_CALL,     /* run a small call now; answered as a lane's call is */
+    ORDER_CALL,     /* run a small call now; answered as a lane's call is, with its nanoseconds third */
     ORDER_START,    /* start a run of rounds in a slot, which ends with a report tagged `serial` */
     ORDER_CANCEL,   /* drop the rest of the slot's tiles */
     ORDER_LANE_ON,  /* start to serve a lane, of whose calls `round` are already answered */
@@ -116,6 +116,7 @@ struct board {
     uint64_t settled;            /* a lane's calls that bulk teams have let go of */
     uint64_t members;            /* of the crew that it has now */
     uint64_t crewed;             /* all the calls of its crews that have ended */
+    uint64_t failures, busy_ns;  /* of all its lanes; see tally.h */
 };
 
 /* Mapped: what a job's slot sends back. */
@@ -159,6 +160,8 @@ struct slot {
     uint32_t fetched_bytes; /* of a lane's next call; only its express team uses this */
     struct crew_slot crew;
     char message[OP_MESSAGE_BYTES] ALIGNED(16);
+    ALIGNED(128) uint64_t busy; /* these two are tally.h's */
+    uint64_t failures;
     ALIGNED(128) struct position position;
     struct call call;
 };

@@ -15,10 +15,10 @@
  *   board.settled   last finisher     itself                       the loop, before it touches lane data
  *   board.failed    whoever finishes  board.settled, or the answer that turns the lane off
  *
- * board.tiles, members, crewed and marks are hints, which order nothing. A tagged lane's call needs no
- * acquire: each word carries its own tag, and all else that the call reads was acquired with the order that
- * turned the lane on. The answer that turns a lane off releases what its calls wrote, so its state may then
- * be copied or go to another team.
+ * board.tiles, members, crewed, failures, busy_ns and marks are hints, which order nothing. A tagged lane's
+ * call needs no acquire: each word carries its own tag, and all else that the call reads was acquired with
+ * the order that turned the lane on. The answer that turns a lane off releases what its calls wrote, so its
+ * state may then be copied or go to another team.
  *
  * PTX orders scalars. The halves of a vector are two of them, with no order between them, so a head word that
  * is acquired or released moves as one 128-bit scalar. With a toolkit that has none, the half with the tag is

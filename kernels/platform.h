@@ -111,6 +111,14 @@ WORKER_FUNCTION void team_pause(uint32_t cycles)
         continue;
 }
 
+/* Some cards' clocks step by a microsecond, which evens out over many calls. */
+WORKER_FUNCTION uint64_t worker_clock_ns(void)
+{
+    uint64_t now_ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now_ns));
+    return now_ns;
+}
+
 /* Nothing sleeps on a card, so nothing needs waking. Idle teams only poll less often. */
 #define express_ticket() 0u
 #define bulk_ticket() 0u

@@ -6,6 +6,7 @@
 #include "kernels/muster.h"
 #include "kernels/port.h"
 #include "kernels/position.h"
+#include "kernels/tally.h"
 
 #define SLOT_CLEAR_TILE_BYTES (256u << 10)
 /* Less than this is cleared sooner than a step can open. */
@@ -70,6 +71,8 @@ WORKER_FUNCTION void slot_start(struct team *team, uint32_t index, uint64_t roun
         team_clear(slot_area(team) + team->call.clear_offset, (uint32_t)clear_bytes);
     if (team->call.crew)
         muster_clear_exchange(&team->call);
+    if (TEAM_CLERK && index >= WORKER_JOB_SLOTS)
+        tally_start(index);
     if (TEAM_LEADER) {
         struct position *at = &team->position;
         at->round = round;
@@ -139,7 +142,9 @@ WORKER_FUNCTION void slot_report(struct team *team, uint32_t index)
                   bytes, team->call.publishes);
     } else {
         if (TEAM_LEADER && failed)
-            store_relaxed(&board->failed, 1);
+            tally_fail(index);
+        if (TEAM_CLERK)
+            tally_stop(index);
         if (!cancelled) {
             if (TEAM_LEADER)
                 store_relaxed(&board->round, at->calls);
@@ -151,6 +156,7 @@ WORKER_FUNCTION void slot_report(struct team *team, uint32_t index)
         if (TEAM_LEADER) {
             fence_system();
             release_after_fence(&slot->settled, at->calls);
+            tally_publish(index);
             release_after_fence(&board->settled, at->calls);
         }
     }

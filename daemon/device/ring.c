@@ -97,6 +97,7 @@ static bool collect(uint32_t team)
     if (!end->load)
         loaded_teams &= ~(1u << team);
     order->unanswered = false;
+    order->card_ns = head[2];
     if (order->answered)
         order->answered(order, head[0]);
     return true;

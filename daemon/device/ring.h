@@ -16,6 +16,7 @@ struct order {
     const void *payload;
     void *answer;
     uint32_t payload_bytes, answer_bytes;
+    uint32_t card_ns; /* of an ORDER_CALL, once it is answered */
     bool unanswered;
     void (*answered)(struct order *order, uint32_t value); /* may be NULL */
 };

@@ -22,7 +22,7 @@ enum { BULK, EXPRESS };
 /* The loop's side of a job slot. */
 struct job_slot {
     struct run *run;
-    uint64_t runs, started_ns, first_round, limit;
+    uint64_t runs, started_ns, counted_ns, first_round, limit;
     bool yields, cancelled;
     struct order cancel;
 };
@@ -66,6 +66,8 @@ static void run_end(struct run *run, enum outcome outcome, const char *message)
 static void on_call_answered(struct order *order, uint32_t status)
 {
     struct run *run = CONTAINER(order, struct run, order);
+    if (run->usage)
+        usage_add(run->usage, 0, 0, order->card_ns);
     run->call->round += status == LANE_CALL_DONE;
     run_end(run, status == LANE_CALL_DONE ? OUTCOME_HALTED : OUTCOME_FAILED, run->outputs);
 }
@@ -111,6 +113,7 @@ static bool start_bulk(struct run *run)
     *slot = (struct job_slot){.run = run,
                               .runs = slot->runs + 1,
                               .started_ns = loop_now_ns,
+                              .counted_ns = loop_now_ns,
                               .first_round = run->call->round,
                               .limit = run->call->limit};
     ring_refresh_port(card.mapped->trays[index].report, sizeof card.mapped->trays[index].report, slot->runs);
@@ -199,6 +202,19 @@ uint64_t run_peek(struct run *run, uint64_t round_tiles)
                : 0;
 }
 
+static void count_usage(struct job_slot *slot)
+{
+    if (slot->run->usage)
+        usage_add(slot->run->usage, 0, 0, loop_now_ns - slot->counted_ns);
+    slot->counted_ns = loop_now_ns;
+}
+
+void runs_count_usage(void)
+{
+    for (uint64_t left = taken; left; left &= left - 1)
+        count_usage(&slots[__builtin_ctzll(left)]);
+}
+
 static void collect(struct job_slot *slot)
 {
     struct run *run = slot->run;
@@ -219,6 +235,7 @@ static void collect(struct job_slot *slot)
     } else {
         run_peek(run, 0);
     }
+    count_usage(slot);
     taken &= ~(UINT64_C(1) << index_of(slot));
     run_end(run, head[0], message);
 }

@@ -3,14 +3,16 @@
 #ifndef DAEMON_DEVICE_RUN_H
 #define DAEMON_DEVICE_RUN_H
 
+#include "daemon/base/stats.h"
 #include "daemon/base/user.h"
 #include "daemon/device/ring.h"
 
 /* The owner fills in the first members, and keeps the run and its memory until it is idle again. */
 struct run {
     struct user *user;
-    struct call *call; /* with its inputs behind it; `round` is kept up to date */
-    void *outputs;     /* of round call->round; may be where the inputs were */
+    struct usage *usage; /* gets its time on the card; may be NULL */
+    struct call *call;   /* with its inputs behind it; `round` is kept up to date */
+    void *outputs;       /* of round call->round; may be where the inputs were */
     /* For OUTCOME_FAILED, `message` is the op's. */
     void (*ended)(struct run *run, enum outcome outcome, const char *message);
 
@@ -35,6 +37,8 @@ void run_cancel(struct run *run);
 /* Brings an active run's round and outputs up to date, and returns the tiles finished beyond that round. */
 uint64_t run_peek(struct run *run, uint64_t round_tiles);
 
+/* Counts the time of the runs in slots up to now. */
+void runs_count_usage(void);
 void run_poll(void);
 /* Whether any run is waiting or active. */
 bool run_any(void);

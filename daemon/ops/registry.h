@@ -3,6 +3,7 @@
 #define DAEMON_OPS_REGISTRY_H
 
 #include "daemon/base/config.h"
+#include "daemon/base/stats.h"
 #include "daemon/base/text.h"
 #include "daemon/device/backend.h"
 #include "daemon/ops/compile/compile.h"
@@ -34,6 +35,7 @@ struct op {
     size_t references; /* the registry's, and one for each job, ended or not, that needs its signature */
     size_t users;      /* jobs and lanes that have not ended */
     struct op_faults faults;
+    struct usage usage;
     char symbol[32];
     struct compile_result code; /* of a loaded op */
     struct error trouble;       /* why it cannot be called, unless the code is ERROR_NONE */

@@ -7,7 +7,8 @@
 #include "daemon/device/region.h"
 #include "daemon/device/residence.h"
 #include "daemon/rpc/method.h"
-#include "daemon/sched/job.h"
+#include "daemon/rpc/usage.h"
+#include "daemon/sched/lane.h"
 #include "daemon/store/state.h"
 
 struct figure {
@@ -99,12 +100,14 @@ int serve_status(struct request *request, const struct params *params, struct er
 {
     (void)params, (void)error;
     count_crews();
+    runs_count_usage();
+    lanes_count_usage();
     const struct figure counters[] = {STATS_COUNTERS(COUNTER)}, gauges[] = {STATS_GAUGES(GAUGE)};
     struct figure errors[ERROR_CODES - 1];
     for (int code = 1; code < ERROR_CODES; code++)
         errors[code - 1] = (struct figure){error_name(code), stats.errors[code]};
     msgpack_packer *packer = request_answer(request);
-    msgpack_pack_map(packer, 14);
+    msgpack_pack_map(packer, 15);
     pack_key_uint(packer, "protocol", WIRE_PROTOCOL);
     pack_key_text(packer, "version", WIRE_RELEASE);
     pack_key_text(packer, "backend", backend->name);
@@ -119,5 +122,7 @@ int serve_status(struct request *request, const struct params *params, struct er
     PACK_FIGURES(packer, "errors", errors);
     PACK_FIGURES(packer, "gauges", gauges);
     pack_latency(packer);
+    pack_text(packer, "ops");
+    usage_pack(packer, request->peer);
     return 0;
 }

@@ -124,6 +124,8 @@ static void job_end(struct job *job)
     ++*(job->fate == JOB_DONE     ? &stats.counters.jobs_done
         : job->fate == JOB_FAILED ? &stats.counters.jobs_failed
                                   : &stats.counters.jobs_cancelled);
+    if (job->kind != JOB_LANE)
+        usage_add(&job->op->usage, 1, job->fate == JOB_FAILED, 0);
     tie_undo(&job->tie);
     waiter_tell(&job->runner, job, NULL);
     if (job->fate == JOB_FAILED)

@@ -102,6 +102,7 @@ struct job *job_make(struct prepared *prepared, const struct job_options *option
         return NULL;
     }
     job->task.user = job->run.user = peer->user;
+    job->run.usage = &prepared->op->usage;
     job->pid = peer->pid;
     job->state = prepared->is_lane ? JOB_OPENING : JOB_QUEUED;
     job->kind = prepared->is_lane ? JOB_LANE : options->gated ? JOB_GATED : JOB_FREE;

@@ -42,6 +42,7 @@ static void change_program(struct job *job, struct use *uses)
     op_release(job->op);
     job->op = job->prepared->op;
     job->op->references++;
+    job->run.usage = &job->op->usage;
     if (job->task.uses != (struct use *)(job + 1))
         free(job->task.uses);
     job->task.uses = uses;

@@ -57,6 +57,7 @@ void lane_watch(const struct lane *lane)
 static void lane_settle(struct lane *lane)
 {
     lane->phase = LANE_OFF;
+    lane_count_usage(lane);
     if ((uint32_t)lane_calls(lane) != lane->calls_taken ||
         __atomic_load_n(&lane_board(lane)->failed, __ATOMIC_RELAXED))
         job_mark_buffers(lane->job, false);
@@ -187,6 +188,13 @@ void lanes_poll(void)
                 watched[word] &= ~(left & -left);
         }
     }
+}
+
+void lanes_count_usage(void)
+{
+    for (int i = 0; i < WORKER_LANES; i++)
+        if (lanes[i])
+            lane_count_usage(lanes[i]);
 }
 
 bool lanes_are_watched(void)

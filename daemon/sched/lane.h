@@ -24,8 +24,9 @@ struct lane {
     struct lane_header *header; /* NULL until the region is open */
     uint32_t number, team;
     enum lane_phase phase;
-    uint32_t version;    /* of its layout */
-    uint64_t calls_seen; /* by lanes_are_active */
+    uint32_t version;       /* of its layout */
+    uint64_t calls_seen;    /* by lanes_are_active */
+    uint64_t calls_counted; /* in its op's usage */
     uint32_t calls_taken;
     uint32_t calls_owed; /* written before it was last turned off, and still to be run before it stays off */
     uint64_t counted;    /* the calls in flight at any arrival before this one are run or owed */
@@ -74,6 +75,10 @@ void lane_close(struct job *job);
 /* lane_crew.c. Tells each of these lanes, which may be NULL, how many members its crew may have. */
 void lanes_share_seats(struct lane *const lanes[WORKER_LANES]);
 
+/* lane_usage.c. Adds to its op's usage what the card has told of the lane since the last time. */
+void lane_count_usage(struct lane *lane);
+
+void lanes_count_usage(void);
 void lanes_poll(void);
 bool lanes_are_watched(void);
 /* As struct residence_hooks wants them. */

@@ -63,6 +63,16 @@ static void print_histogram(const gpucomm_value *method)
     printf("} %" PRId64 "\n", total);
 }
 
+static void print_by_op(const gpucomm_value *status, const char *name, const char *key, double unit,
+                        const char *help)
+{
+    print_family(name, "counter", help);
+    CLI_EACH (op, gpucomm_get(status, "ops")) {
+        print_label(phrase_format("%s{", name).text, "op", op->key);
+        printf("} %.15g\n", (double)cli_int(op, key) / unit);
+    }
+}
+
 static void print_metrics(const gpucomm_value *status)
 {
     print_family("gpucomm_info", "gauge", "The daemon's version, back end and device.");
@@ -86,6 +96,9 @@ static void print_metrics(const gpucomm_value *status)
         print_label("gpucomm_errors_total{", "code", error->key);
         printf("} %" PRId64 "\n", gpucomm_to_int(error, 0));
     }
+    print_by_op(status, "gpucomm_op_calls_total", "calls", 1, "Jobs ended and lane calls answered, by op.");
+    print_by_op(status, "gpucomm_op_errors_total", "errors", 1, "Those of them that failed.");
+    print_by_op(status, "gpucomm_op_card_seconds_total", "card_us", 1e6, "Their time on the card.");
     print_family(HISTOGRAM, "histogram", "Time from a request's arrival to its reply, by method.");
     CLI_EACH (method, gpucomm_get(status, "latency"))
         print_histogram(method);

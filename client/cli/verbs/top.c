@@ -65,14 +65,31 @@ static bool describe_method(const gpucomm_value *later, struct phrase cells[TERM
     return true;
 }
 
+static bool describe_op(const gpucomm_value *later, struct phrase cells[TERMINAL_MAX_COLUMNS])
+{
+    const gpucomm_value *earlier = gpucomm_get(gpucomm_get(before, "ops"), later->key);
+    if (growth(later, earlier, "calls") < 0 || growth(later, earlier, "card_us") < 0)
+        earlier = NULL; /* it has been replaced */
+    double calls = growth(later, earlier, "calls"), card_s = growth(later, earlier, "card_us") / 1e6;
+    cells[0] = phrase_format("%s", later->key);
+    cells[1] = phrase_count(per_second(calls));
+    cells[2] = phrase_count((double)cli_int(later, "errors"));
+    cells[3] = calls > 0 ? phrase_duration(card_s / calls) : phrase_format("-");
+    cells[4] = phrase_format("%.1f%%", 100 * per_second(card_s));
+    return calls > 0 || card_s > 0;
+}
+
 static void print_update(FILE *stream, const gpucomm_value *jobs)
 {
     static const char *const headings[] = {"METHOD", "CALLS/S", "MEAN", "P50", "P99", NULL};
+    static const char *const op_headings[] = {"OP", "CALLS/S", "ERRORS", "MEAN", "ON CARD", NULL};
     status_print(stream, now);
     fprintf(stream, "rates    %s requests/s, %s jobs/s, %s/s written, %s/s read\n\n",
             phrase_count(counter_rate("requests")).text, phrase_count(counter_rate("jobs_accepted")).text,
             phrase_bytes(counter_rate("bytes_written")).text, phrase_bytes(counter_rate("bytes_read")).text);
     terminal_columns(stream, headings, gpucomm_get(now, "latency"), describe_method);
+    fputc('\n', stream);
+    terminal_columns(stream, op_headings, gpucomm_get(now, "ops"), describe_op);
     fputc('\n', stream);
     jobs_print(stream, jobs);
 }
