@@ -291,6 +291,51 @@ int gpucomm_define(gpucomm *client, const char *name, const gpucomm_value *defin
 /* The buffers that it names stay. */
 int gpucomm_undefine(gpucomm *client, const char *name);
 
+/* ---- Indexes: vectors with ids and integer fields, searched exactly ---- */
+
+/* `options` are the other keys of `index.create`: dtype, metric, fields. `flags` are GPUCOMM_KEEP and
+ * GPUCOMM_SHARED. */
+int gpucomm_index_create(gpucomm *client, const char *name, uint64_t dims, const gpucomm_value *options,
+                         size_t option_count, unsigned flags);
+/* With GPUCOMM_REPLACE `to` may exist, and its lanes go on with the renamed index. */
+int gpucomm_index_rename(gpucomm *client, const char *name, const char *to, unsigned flags);
+int gpucomm_index_delete(gpucomm *client, const char *name);
+/* Gives `index.list`, to be passed to free(). */
+int gpucomm_indexes(gpucomm *client, gpucomm_value **list);
+
+/* Some rows of an index. In memory their vectors are [count, dims], and their fields [count, field_count]. */
+typedef struct gpucomm_rows {
+    const char *name;
+    gpucomm_dtype dtype;        /* of the vectors in memory: F32 or F16, and for a read the index's */
+    uint64_t dims, field_count; /* must be the index's */
+    const int64_t *ids;
+    uint64_t count;
+} gpucomm_rows;
+
+/* Each is one step if it fits a message: 64 MiB less 8 KiB of ids, vectors and fields. More goes in parts, in
+ * order, and others may see or change the index between two. An upsert checks all its rows first, so bad ones
+ * change nothing; any other failure leaves the parts before it done. `written` and `removed` count the rows
+ * of the parts that were answered. Any output may be NULL. */
+int gpucomm_index_upsert(gpucomm *client, const gpucomm_rows *rows, const void *vectors,
+                         const int64_t *fields, uint64_t *written);
+int gpucomm_index_remove(gpucomm *client, const char *name, const int64_t *ids, uint64_t count,
+                         uint64_t *removed);
+/* A row that is not there has 0 in `found`, and zeros in the others. */
+int gpucomm_index_read(gpucomm *client, const gpucomm_rows *rows, uint8_t *found, void *vectors,
+                       int64_t *fields);
+
+/* Arrays of I64; NULL sets no condition. A row passes if each field lies from `low` to `high`, ends included,
+ * and its id is in `among`. The bounds are [field_count], or [q, field_count] for each query's own. */
+typedef struct gpucomm_filter {
+    const gpucomm_array *low, *high, *among;
+} gpucomm_filter;
+
+/* `query` is F32 [dims] or [q, dims]. `ids` and `scores` get k for each query, best first, with -1 and NaN
+ * where too few rows pass. They and `filter` may be NULL. A search is one message each way. For a lane, a
+ * priority or pipelining, call the op `index.search`. */
+int gpucomm_index_search(gpucomm *client, const char *name, const gpucomm_array *query, uint64_t k,
+                         const gpucomm_filter *filter, int64_t *ids, float *scores);
+
 /* ---- Regions: memory that the card copies to and from directly ---- */
 
 typedef struct gpucomm_region gpucomm_region;
