@@ -64,14 +64,17 @@ CUDA_CFLAGS := -DHAVE_CUDA $(patsubst -I%,-isystem %,$(call nvcc_paths,INCLUDES)
 CUDA_LIBS := $(filter-out %/stubs,$(call nvcc_paths,LIBRARIES)) -lcudart_static -lstdc++ -ldl -lrt
 DAEMON_LIBS += $(CUDA_LIBS)
 ifndef CUDA_ARCHS
-CUDA_ARCHS := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)),75 80 90 100 120)
+CUDA_ARCHS := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)),75 80 90 100 103 120)
 endif
+# A card runs the machine code of an older one of its generation, but nvJitLink refuses some of sm_100's for sm_103.
+# The two share the compiler's first half.
+CUDA_MACHINES := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch:103=100),code=sm_$(arch))
 # The PTX serves every card that has no machine code here. Those are all newer than sm_75, and must get the calling
 # convention that kernels/tile.h gives them.
-CUDA_GENCODE := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-	-gencode arch=compute_80,code=compute_80
+CUDA_GENCODE := $(CUDA_MACHINES) -gencode arch=compute_80,code=compute_80
 IMAGE_FLAGS = -fatbin -rdc=true -maxrregcount=64 -I. $(CUDA_GENCODE) $(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS)
-IMAGES := $(BUILD)/image/worker.fatbin $(OPS:%=$(BUILD)/image/ops/%.fatbin)
+RELOCATABLE_IMAGES := $(BUILD)/image/worker.fatbin $(OPS:%=$(BUILD)/image/ops/%.fatbin)
+IMAGES := $(RELOCATABLE_IMAGES) $(BUILD)/image/linked.fatbin
 else
 DAEMON_SOURCES := $(filter-out daemon/device/cuda/%,$(DAEMON_SOURCES))
 endif
@@ -139,6 +142,11 @@ $(BUILD)/image/ops/%.fatbin: $(BUILD)/gen/ops/%.cu $(BUILD)/flags/image
 $(BUILD)/image/worker.fatbin: kernels/worker.cu $(BUILD)/flags/image
 	$(call making,NVCC)
 	$(Q)$(NVCC) $(IMAGE_FLAGS) -MMD -MP -MF $(@:.fatbin=.d) -MT $@ -o $@ $<
+
+# With this the daemon starts on any driver of the toolkit's major version, and needs no linker.
+$(BUILD)/image/linked.fatbin: $(RELOCATABLE_IMAGES) $(BUILD)/gen/builtin_ops.h
+	$(call making,NVLINK)
+	$(Q)$(NVCC) -dlink -fatbin -cudadevrt none $(CUDA_MACHINES) $(NVCCFLAGS) -o $@ $(RELOCATABLE_IMAGES)
 
 builtin_entry = BUILTIN($(subst /,_,$1), "$(subst /,.,$1)", "$1", "$2")
 $(BUILD)/gen/builtin_ops.h: FORCE

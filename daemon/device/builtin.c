@@ -17,6 +17,7 @@
 #endif
 
 EMBED(worker_image, IMAGE("worker"))
+EMBED(linked_image, IMAGE("linked"))
 
 #define BUILTIN(id, name, stem, file)                                                                        \
     extern const op_entry op_builtin_##id;                                                                   \
@@ -67,4 +68,9 @@ struct builtin builtin_get(size_t index)
 struct embedded builtin_worker_image(void)
 {
     return between(worker_image_begin, worker_image_end);
+}
+
+struct embedded builtin_linked_image(void)
+{
+    return between(linked_image_begin, linked_image_end);
 }

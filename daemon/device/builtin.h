@@ -25,5 +25,7 @@ struct builtin builtin_get(size_t index);
 
 /* kernels/worker.cu */
 struct embedded builtin_worker_image(void);
+/* The worker and all built-in ops, as machine code that is ready to load. */
+struct embedded builtin_linked_image(void);
 
 #endif

@@ -125,6 +125,8 @@ static int cuda_open(struct card *opened, struct error *error)
     unsetenv("CUDA_LAUNCH_BLOCKING");
     if (open_device(opened, error) == 0)
         return 0;
+    if (cudaFree(NULL) == cudaErrorInsufficientDriver)
+        cuda_name_versions(error);
     char context[48];
     snprintf(context, sizeof context, "cannot use NVIDIA device %d", (int)config.device);
     return error_prefix(error, context);

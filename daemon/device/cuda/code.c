@@ -1,62 +1,55 @@
-/* Links the worker with every op into one module, and puts it on the card. Threads as in backend.h. */
+/* Puts the worker and every op on the card, as one module. Threads as in backend.h. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/log.h"
 #include "daemon/device/cuda/parts.h"
 
 #define SYMBOL_BYTES 128
-#define LINK_LOG_BYTES 1024
 
 struct program {
     char symbols[WORKER_MAX_OPS][SYMBOL_BYTES]; /* by id; empty where there is no op */
-    _Alignas(16) char cubin[];
+    char *cubin;                                /* NULL if all the ops are built in */
 };
 
 static CUmodule installed;
 
-static CUresult add_image(CUlinkState link, struct embedded image, const char *name)
-{
-    bool is_cubin = image.size_bytes > 4 && memcmp(image.data, "\177ELF", 4) == 0;
-    return driver.cuLinkAddData(link, is_cubin ? CU_JIT_INPUT_CUBIN : CU_JIT_INPUT_FATBINARY,
-                                (void *)image.data, image.size_bytes, name, 0, NULL, NULL);
-}
-
 void *cuda_link(const struct code_unit *units, size_t count, struct error *error)
 {
-    char log[LINK_LOG_BYTES] = "";
-    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-                              CU_JIT_MAX_REGISTERS};
-    void *values[] = {log, cuda_pointer(sizeof log - 1), cuda_pointer(OP_CARD_REGISTERS)};
-    CUlinkState link;
-    cuda_enter();
-    if (driver_check(driver.cuLinkCreate(3, options, values, &link), "cannot start the linker", error))
-        return NULL;
-    CUresult status = add_image(link, builtin_worker_image(), "worker");
-    for (size_t i = 0; i < count && status == CUDA_SUCCESS; i++) {
-        size_t first = 0;
-        while (strcmp(units[first].symbol, units[i].symbol) != 0)
-            first++;
-        if (first == i)
-            status = add_image(link, units[i].image, units[i].symbol);
-    }
-    void *cubin = NULL;
-    size_t cubin_bytes = 0;
-    if (status == CUDA_SUCCESS)
-        status = driver.cuLinkComplete(link, &cubin, &cubin_bytes);
-    struct program *program = status == CUDA_SUCCESS ? calloc(1, sizeof *program + cubin_bytes) : NULL;
-    if (program) {
-        memcpy(program->cubin, cubin, cubin_bytes);
-        for (size_t i = 0; i < count; i++)
-            snprintf(program->symbols[units[i].id], SYMBOL_BYTES, "%s", units[i].symbol);
-    } else if (status == CUDA_SUCCESS) {
+    size_t cubin_bytes;
+    struct program *program = calloc(1, sizeof *program);
+    if (!program) {
         error_set(error, ERROR_NO_MEMORY, "the daemon has no memory to link the ops");
-    } else {
-        driver_check(status, *log ? log : "cannot link the ops", error);
-        error->code = ERROR_COMPILE;
+        return NULL;
     }
-    driver.cuLinkDestroy(link);
-    return program;
+    for (size_t i = 0; i < count; i++)
+        snprintf(program->symbols[units[i].id], SYMBOL_BYTES, "%s", units[i].symbol);
+    cuda_enter();
+    if (count == builtin_count() || (program->cubin = cuda_link_units(units, count, &cubin_bytes, error)))
+        return program;
+    free(program);
+    return NULL;
+}
+
+/* Only the driver knows which machine code a card runs. If none of the build's, the PTX is linked here. */
+static int load_module(struct program *program, CUmodule *module, struct error *error)
+{
+    if (!program->cubin) {
+        if (driver.cuModuleLoadData(module, builtin_linked_image().data) == CUDA_SUCCESS)
+            return 0;
+        log_write(LOG_INFO, NULL, "this build has no machine code that runs on sm_%d, so it is made now",
+                  card.sm);
+        struct code_unit units[WORKER_MAX_OPS];
+        size_t cubin_bytes;
+        for (size_t i = 0; i < builtin_count(); i++)
+            units[i] = (struct code_unit){.symbol = builtin_get(i).symbol, .image = builtin_get(i).image};
+        if (!(program->cubin = cuda_link_units(units, builtin_count(), &cubin_bytes, error)))
+            return -1;
+    }
+    return driver_check(driver.cuModuleLoadData(module, program->cubin), "cannot load the ops", error)
+               ? cuda_name_versions(error)
+               : 0;
 }
 
 static int find_variable(CUmodule module, const char *symbol, void **pointer, struct error *error)
@@ -105,7 +98,7 @@ int cuda_install(void *linked, struct error *error)
     CUmodule module = NULL;
     CUfunction kernel = NULL;
     cuda_enter();
-    int status = driver_check(driver.cuModuleLoadData(&module, program->cubin), "cannot load the ops", error);
+    int status = load_module(program, &module, error);
     if (status == 0)
         status = prepare(module, program, &kernel, error);
     CUmodule unused = status == 0 ? installed : module;
@@ -115,6 +108,7 @@ int cuda_install(void *linked, struct error *error)
         installed = module;
         cuda_kernel = kernel;
     }
+    free(program->cubin);
     free(program);
     return status;
 }

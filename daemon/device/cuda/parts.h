@@ -52,6 +52,12 @@ int driver_check(CUresult status, const char *doing, struct error *error);
 void *cuda_link(const struct code_unit *units, size_t count, struct error *error);
 int cuda_install(void *linked, struct error *error);
 
+/* link.c. A cubin of the worker and `units`, which the caller frees. Of units with one symbol, the last
+ * counts. */
+char *cuda_link_units(const struct code_unit *units, size_t count, size_t *size_bytes, struct error *error);
+/* Adds the build's and the driver's versions to the text, and returns -1. */
+int cuda_name_versions(struct error *error);
+
 /* memory.c */
 int cuda_memory_open(struct error *error);
 uint64_t cuda_allocate(uint64_t size_bytes, bool *zeroed);
