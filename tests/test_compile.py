@@ -1,7 +1,6 @@
 """The op compiler alone, for the cpu back end and for a card. NVRTC itself needs no card."""
 
 import concurrent.futures
-import ctypes.util
 import math
 import os
 import shutil
@@ -11,45 +10,16 @@ from pathlib import Path
 
 import pytest
 
+from support.compiler import GOOD, HEAD, Compiler, needs_nvrtc, op
 from support.daemon import ROOT
 
 pytestmark = pytest.mark.host
 
 CPU, CARD = 0, 90
 SHIPPED = sorted([*ROOT.glob("kernels/ops/*.cu"), *ROOT.glob("examples/ops/*.cu")])
-HEAD = "//: in x f32 [n]\n//: out y f32 [n]\n//: step go over n by 512\n"
-needs_nvrtc = [
-    pytest.mark.skipif(not ctypes.util.find_library("nvrtc"), reason="needs NVRTC"),
-    pytest.mark.skipif(
-        bool(os.environ.get("GPUCOMM_SANITIZE")), reason="a sanitizer cannot run under a memory limit"
-    ),
-]
 card = pytest.param(CARD, marks=needs_nvrtc, id="card")
 both = pytest.mark.parametrize("sm", [pytest.param(CPU, id="cpu"), card])
 card_only = pytest.mark.parametrize("sm", [card])
-
-
-def op(body, above=""):
-    """`above` is line 4, and `body` line 7."""
-    return f"{HEAD}{above}\nOP_STEP(go)\n{{\n{body}\n}}\n"
-
-
-GOOD = op("OP_EACH(i, tile->begin, tile->end) op->y[i] = op->x[i];")
-
-
-class Compiler:
-    def __init__(self, build, folder):
-        self.program, self.folder, self.cache = build / "tests/tools/opcompile", folder, folder / "cache"
-
-    def __call__(self, sm, source, name="mine.cu", timeout_ms=50000, memory_mib=2048, env=None):
-        (self.folder / name).write_bytes(source if isinstance(source, bytes) else source.encode())
-        command = [self.program, *map(str, (sm, self.cache, timeout_ms, memory_mib, name, f"{name}.image"))]
-        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, check=False)
-        assert done.returncode in (0, 1), done.stderr
-        return done.stdout
-
-    def image(self, name="mine.cu"):
-        return (self.folder / f"{name}.image").read_bytes()
 
 
 @pytest.fixture
@@ -216,6 +186,34 @@ def test_the_cache_serves_only_the_same_source(compiler, sm):
 @card_only
 def test_the_cache_keeps_targets_apart(compiler, sm):
     assert [compiler(target, GOOD) for target in (sm, 80, CPU, sm)] == ["compiled"] * 3 + ["cached"]
+
+
+@both
+def test_headers_come_with_the_op_and_count_for_the_cache(compiler, sm):
+    source = op("op->y[0] = value();", '#include "lib/a.h"\n # include"lib/a.h"\n#include "float.h"')
+    outer = '\ufeff#pragma once\r\n#include "../b.h"\r\nOP_FUNCTION float value(void) { return B; }'
+    inner = '#ifndef B\n#define B {}\n#include "lib/a.h"\n#endif\n#if 0\n#include "absent.h"\n#endif\n'
+    said, images = [], []
+    for value in (1, 2, 1):
+        said.append(compiler(sm, source, headers={"lib/a.h": outer, "../b.h": inner.format(value)}))
+        images.append(compiler.image())
+    assert said == ["compiled", "compiled", "cached"]
+    assert images[0] == images[2] != images[1]
+
+
+@both
+def test_an_error_names_its_line_in_a_header_and_after_one(compiler, sm):
+    source = op("op->y[0] = VALUE;", '#include "a.h"')
+    assert compiler(sm, source, headers={"a.h": "\nint a = zork;\n"}).startswith("COMPILE: a.h:2:")
+    assert compiler(sm, source, headers={"a.h": "\n\n\n"}).startswith("COMPILE: mine.cu:7:")
+
+
+@both
+def test_a_header_in_the_working_folder_is_not_found(compiler, sm):
+    (compiler.folder / "a.h").write_text("#define VALUE 1\n")
+    said = compiler(sm, op("op->y[0] = VALUE;", '#include "a.h"'))
+    assert said.startswith("COMPILE: mine.cu:4:")
+    assert "a.h did not come with the op" in said
 
 
 def test_a_changed_header_is_not_served_from_the_cache(compiler):

@@ -38,6 +38,7 @@ _gpucomm_option_value() {
     --dtype) printf '%s\n' u8 i8 u16 i16 u32 i32 u64 i64 f16 f32 f64 ;;
     --priority) printf '%s\n' high normal low ;;
     --format) printf '%s\n' text csv tsv npy raw ;;
+    --check) printf 'sm_%s\n' 75 80 86 89 90 100 103 120 ;;
     --separator) printf '%s\n' tab space ;;
     esac
 }
@@ -46,7 +47,7 @@ _gpucomm() {
     local program=$1 socket='' pending='' word current='' line=${COMP_LINE:0:COMP_POINT}
     local -a typed words=()
     local valued=' -o --output --socket --timeout --rounds --round --priority --dtype --shape --offset --count'
-    valued+=' --format --separator --empty --skip --columns --name --interval --constant --state '
+    valued+=' --format --separator --empty --skip --columns --name --check --interval --constant --state '
     COMPREPLY=()
     read -ra typed <<<"$line" # COMP_WORDS is cut at = and @ too
     if [[ $line != *[[:space:]] ]]; then

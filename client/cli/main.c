@@ -67,7 +67,7 @@ static const struct verb {
     {"buffers", "", "list buffers", verb_buffers, 0, 0, 0, false, NULL},
     {"ops", "[OP]", "list ops with their arguments", verb_ops, 0, 1, 0, false, NULL},
     {"load", "FILE", "make an op from its source, a program or a model", verb_load, 1, 1,
-     OPTION(NAME) | OPTION(PUBLIC) | OPTIONS_PROGRAM | OPTIONS_MODEL, false,
+     OPTION(NAME) | OPTION(PUBLIC) | OPTION(CHECK) | OPTIONS_PROGRAM | OPTIONS_MODEL, false,
      "FILE is a program as .json, an .onnx model, or else an op's source. Only administrators may\n"
      "load a source, and loading its name again replaces the op. For a model, --shape is INPUT=SHAPE,\n"
      "--dtype is that of its weights, and --output names an output to keep.\n\n"

@@ -57,6 +57,7 @@ static const struct spec {
     [OPTION_COLUMNS] = {"columns", 0, RANGE, "FIRST-LAST", "take only these columns, counted from 1"},
     [OPTION_NAME] = {"name", 0, TEXT, "NAME", "the op's name; by default, the file's"},
     [OPTION_PUBLIC] = {"public", 0, FLAG, NULL, "vouch that it is safe, so that all users may call it"},
+    [OPTION_CHECK] = {"check", 0, TEXT, "CARD", "only compile it, for a card such as sm_90"},
     [OPTION_CONSTANT] = {"constant", 0, TEXT, "INPUT=VALUE", "fix the value of a model's input"},
     [OPTION_STATE] = {"state", 0, TEXT, "INPUT=OUTPUT",
                       "carry a model's output to an input, from call to call"},

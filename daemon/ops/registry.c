@@ -35,7 +35,7 @@ struct op *registry_draft(const char *name, struct error *error)
     return op;
 }
 
-int op_compile(struct op *op, const struct stored_op *stored, const struct config *limits,
+int op_compile(struct op *op, const struct stored_op *stored, int sm, const struct config *limits,
                struct error *error)
 {
     op->is_public = stored->public;
@@ -45,7 +45,7 @@ int op_compile(struct op *op, const struct stored_op *stored, const struct confi
     }
     /* The same at every start, for the cache's sake, and different for an op and its replacement. */
     uint64_t sums[] = {file_checksum(op->name, strlen(op->name)),
-                       file_checksum(stored->source, stored->source_bytes)};
+                       file_checksum(stored->source, stored->source_bytes + 1 + stored->header_bytes)};
     snprintf(op->symbol, sizeof op->symbol, "op_loaded_%016" PRIx64,
              file_checksum((const char *)sums, sizeof sums));
     struct compile_request request = {
@@ -54,7 +54,9 @@ int op_compile(struct op *op, const struct stored_op *stored, const struct confi
         .file = stored->file,
         .source = stored->source,
         .source_bytes = stored->source_bytes,
-        .sm = card.sm,
+        .header_bytes = stored->header_bytes,
+        .sees_working_folder = stored->sees_working_folder,
+        .sm = sm,
         .timeout_ms = limits->compile_timeout_ms,
         .memory_mib = limits->compile_memory_mib,
         .cache_dir = limits->cache_dir,

@@ -17,8 +17,9 @@ struct stored_op {
     char file[OP_MAX_FILE_NAME + 1]; /* for errors; not empty, and with no line end in it */
     bool public, disabled;
     int faults;
-    char *source; /* the holder frees it */
-    size_t source_bytes;
+    char *source; /* the holder frees it; this and the next three are as in compile_request */
+    size_t source_bytes, header_bytes;
+    bool sees_working_folder; /* as it did for the release that stored it */
 };
 
 struct op_faults {
@@ -59,8 +60,9 @@ uint64_t registry_changes(void);
 
 /* An op with a free id, not yet in the table. Fails with LIMIT or NO_MEMORY. */
 struct op *registry_draft(const char *name, struct error *error);
-/* Gives a draft its signature and code. `limits` is a copy of the configuration. Blocks; any thread. */
-int op_compile(struct op *op, const struct stored_op *stored, const struct config *limits,
+/* Gives a draft its signature, and code for `sm`. `limits` is a copy of the configuration. Blocks; any
+ * thread. */
+int op_compile(struct op *op, const struct stored_op *stored, int sm, const struct config *limits,
                struct error *error);
 /* A program of all sound ops and `draft`, if that is not NULL. Blocks; any thread, while the table is still.
  */

@@ -1,7 +1,8 @@
 /* Loaded ops in the state folder. Any thread, but one at a time.
  *
  * ops/NAME.op is text: a line with the format and a checksum of all that follows it, lines of `key value`, an
- * empty line, and the source. A reader skips keys that it does not know. */
+ * empty line, and the source. Any headers follow a NUL, as in compile_request. A reader skips keys that it
+ * does not know. */
 #include "daemon/store/op_file.h"
 
 #include <dirent.h>
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "daemon/base/config.h"
@@ -41,13 +43,18 @@ static size_t first_line(char line[FIRST_LINE_BYTES], const char *rest, size_t r
 int op_file_write(const struct stored_op *op, struct error *error)
 {
     struct place place;
-    char line[FIRST_LINE_BYTES], *rest;
+    char line[FIRST_LINE_BYTES];
     locate(&place, op->name, SUFFIX);
-    int rest_bytes = asprintf(&rest, "public %d\nfaults %d\ndisabled %d\nfile %s\n\n%.*s", op->public,
-                              op->faults, op->disabled, op->file, (int)op->source_bytes, op->source);
-    if (rest_bytes < 0)
+    size_t text_bytes = op->source_bytes + (op->header_bytes ? 1 + op->header_bytes : 0);
+    char *rest = malloc(KEYS_BYTES + text_bytes);
+    if (!rest)
         return error_set(error, ERROR_NO_MEMORY, "no memory to save %s", op->name);
-    struct iovec parts[] = {{line, first_line(line, rest, (size_t)rest_bytes)}, {rest, (size_t)rest_bytes}};
+    size_t rest_bytes = (size_t)snprintf(
+        rest, KEYS_BYTES, "public %d\nfaults %d\ndisabled %d\nsees_working_folder %d\nfile %s\n\n",
+        op->public, op->faults, op->disabled, op->sees_working_folder, op->file);
+    memcpy(rest + rest_bytes, op->source, text_bytes);
+    rest_bytes += text_bytes;
+    struct iovec parts[] = {{line, first_line(line, rest, rest_bytes)}, {rest, rest_bytes}};
     int failed = file_make_folders(place.folder) || file_replace(place.folder, place.file, parts, 2);
     if (failed)
         error_set(error, ERROR_IO, "cannot write %s: %s", place.path, strerror(errno));
@@ -73,6 +80,7 @@ static bool decode(struct stored_op *op, char *text, size_t size_bytes)
     rest++;
     if (strncmp(text, expected, first_line(expected, rest, (size_t)(text + size_bytes - rest))) != 0)
         return false;
+    op->sees_working_folder = true;
     for (char *value; (value = strsep(&rest, "\n")) && *value;) {
         const char *key = strsep(&value, " ");
         if (!value)
@@ -81,6 +89,8 @@ static bool decode(struct stored_op *op, char *text, size_t size_bytes)
             op->public = strcmp(value, "1") == 0;
         else if (strcmp(key, "disabled") == 0)
             op->disabled = strcmp(value, "1") == 0;
+        else if (strcmp(key, "sees_working_folder") == 0)
+            op->sees_working_folder = strcmp(value, "1") == 0;
         else if (strcmp(key, "faults") == 0)
             op->faults = (int)strtol(value, NULL, 10);
         else if (strcmp(key, "file") == 0)
@@ -88,8 +98,10 @@ static bool decode(struct stored_op *op, char *text, size_t size_bytes)
     }
     if (!rest)
         return false;
-    op->source_bytes = (size_t)(text + size_bytes - rest);
-    op->source = memmove(text, rest, op->source_bytes);
+    size_t rest_bytes = (size_t)(text + size_bytes - rest);
+    op->source = memmove(text, rest, rest_bytes + 1);
+    op->source_bytes = strlen(op->source);
+    op->header_bytes = rest_bytes - MIN(rest_bytes, op->source_bytes + 1);
     return true;
 }
 

@@ -3,7 +3,7 @@
  *
  * A load is compiled, linked beside the op that it replaces, put on the card, saved, and only then entered in
  * the table. So the old op serves until the last moment, and a failure at any stage has nothing to undo. An
- * unload has only the last two stages, and leaves the card alone. */
+ * unload has only the last two stages, and leaves the card alone. A check has only the first. */
 #include "daemon/store/op_load.h"
 
 #include <inttypes.h>
@@ -18,6 +18,7 @@ struct change {
     struct waiter *waiter;
     const struct user *user;
     struct stored_op stored; /* with no source for an unload */
+    int check_sm;
     struct op *old, *new;
     struct offload offload;
     struct off_card_call off_card_call;
@@ -34,7 +35,9 @@ static struct config limits;
 
 static void change_end(struct change *change)
 {
-    waiter_tell(&change->waiter, change->stored.name, change->error.code ? &change->error : NULL);
+    const struct op *op = change->new ? change->new : registry_by_name(change->stored.name);
+    struct op_outcome outcome = {&change->stored, op ? &op->signature : NULL, !change->check_sm};
+    waiter_tell(&change->waiter, &outcome, change->error.code ? &change->error : NULL);
     STAILQ_REMOVE_HEAD(&changes, link);
     if (change->new)
         op_release(change->new);
@@ -117,7 +120,8 @@ static void on_installed(struct off_card_call *off_card_call)
 static void build(struct offload *offload)
 {
     struct change *change = CONTAINER(offload, struct change, offload);
-    if (op_compile(change->new, &change->stored, &limits, &change->error) == 0)
+    int sm = change->check_sm ? change->check_sm : card.sm;
+    if (op_compile(change->new, &change->stored, sm, &limits, &change->error) == 0 && !change->check_sm)
         change->linked = registry_link(change->new, &change->error);
 }
 
@@ -135,7 +139,7 @@ static void change_begin(struct later *later)
     (void)later;
     struct change *change = STAILQ_FIRST(&changes);
     const char *name = change->stored.name;
-    change->old = registry_by_name(name);
+    change->old = change->check_sm ? NULL : registry_by_name(name);
     if (change->stored.source)
         change->new = registry_draft(name, &change->error);
     else if (!change->old)
@@ -150,22 +154,17 @@ static void change_begin(struct later *later)
     }
 }
 
-int op_load(const struct stored_op *stored, const struct text *source, const struct user *user,
-            struct waiter *waiter, struct error *error)
+int op_load(const struct stored_op *stored, int check_sm, const struct user *user, struct waiter *waiter,
+            struct error *error)
 {
     struct change *change = calloc(1, sizeof *change);
-    char *copy = source ? malloc(source->length + 1) : NULL;
-    if (!change || (source && !copy)) {
-        free(change);
-        free(copy);
+    if (!change) {
+        free(stored->source);
         return error_set(error, ERROR_NO_MEMORY, "the daemon has no memory for op %s", stored->name);
     }
     change->stored = *stored;
+    change->check_sm = check_sm;
     change->user = user;
-    if (source) {
-        change->stored.source = source->length ? memcpy(copy, source->bytes, source->length) : copy;
-        change->stored.source_bytes = source->length;
-    }
     change->waiter = waiter;
     STAILQ_INSERT_TAIL(&changes, change, link);
     if (STAILQ_FIRST(&changes) == change)

@@ -5,9 +5,17 @@
 #include "daemon/base/peer.h"
 #include "daemon/store/op_file.h"
 
-/* Loads a copy of `source`, or unloads the op if that is NULL. `waiter` is given the op's name. */
-int op_load(const struct stored_op *stored, const struct text *source, const struct user *user,
-            struct waiter *waiter, struct error *error);
+/* What `waiter` is given, for the length of the call. */
+struct op_outcome {
+    const struct stored_op *stored;
+    const struct signature *signature;
+    bool is_callable;
+};
+
+/* Loads the op, and takes its source even on failure; with no source, unloads it. If `check_sm` is not 0, the
+ * op is only compiled, for that card. */
+int op_load(const struct stored_op *stored, int check_sm, const struct user *user, struct waiter *waiter,
+            struct error *error);
 
 /* Puts the built-in and the stored ops on the card, which the worker has not yet entered. Blocks. */
 int op_restore_all(struct error *error);

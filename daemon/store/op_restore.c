@@ -48,7 +48,7 @@ static void add_stored(const char *name)
     }
     struct stored_op stored = {0};
     memcpy(stored.name, op->name, sizeof stored.name);
-    if (op_file_read(&stored, &error) || op_compile(op, &stored, &config, &error))
+    if (op_file_read(&stored, &error) || op_compile(op, &stored, card.sm, &config, &error))
         mark_broken(op, &error);
     free(stored.source);
     registry_add(op);

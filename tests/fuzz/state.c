@@ -52,7 +52,9 @@ static void read_as_op(const uint8_t *data, size_t size)
     struct error error;
     if (op_file_read(&op, &error))
         return;
-    assert(op.source_bytes < size && memcmp(op.source, data + size - op.source_bytes, op.source_bytes) == 0);
+    size_t text_bytes = op.source_bytes + 1 + op.header_bytes;
+    assert(text_bytes <= size && strlen(op.source) == op.source_bytes);
+    assert(memmem(data, size, op.source, op.header_bytes ? text_bytes : op.source_bytes));
     assert(!strchr(op.file, '\n'));
     free(op.source);
 }

@@ -1,8 +1,10 @@
 /* `opcompile SM CACHE_DIR TIMEOUT_MS MEMORY_MIB FILE IMAGE` runs the daemon's op compiler alone, so that the
- * tests reach NVRTC on a machine with no card. It prints "compiled", "cached" or the error. */
+ * tests reach NVRTC on a machine with no card. It prints "compiled", "cached" or the error. In FILE, headers
+ * may follow a NUL as in compile_request. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "daemon/base/file.h"
@@ -26,6 +28,9 @@ int main(int argc, char **argv)
     if (source < 0 ||
         !(request.source = file_read_all(source, COMPILE_MAX_SOURCE_BYTES, &request.source_bytes)))
         return 2;
+    size_t source_bytes = strlen(request.source);
+    request.header_bytes = request.source_bytes - MIN(request.source_bytes, source_bytes + 1);
+    request.source_bytes = source_bytes;
     if (signature_parse(&signature, request.file, request.source, request.source_bytes, &error) ||
         compile_op(&request, &result, &error)) {
         printf("%s: %s", error_name(error.code), error.text);

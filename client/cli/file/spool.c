@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "client/cli/waiting.h"
+#include "proto/wire.h"
 
 #define IN_MEMORY_BYTES (16u << 20)
 
@@ -130,4 +131,19 @@ void spool_close(struct spool *spool)
     if (spool->descriptor >= 0)
         close(spool->descriptor);
     *spool = SPOOL_CLOSED;
+}
+
+int spool_read_text(const char *path, char **text, size_t *length, struct error *error)
+{
+    struct spool spool;
+    int result = spool_open(&spool, path, error);
+    *length = spool.size_bytes;
+    if (!result && *length > WIRE_MAX_DATA_BYTES)
+        result = error_set(error, ERROR_LIMIT, "it is too large to be an op's source or a program");
+    if (!result && !(*text = calloc(*length + 1, 1)))
+        result = error_set(error, ERROR_NO_MEMORY, "out of memory");
+    if (!result)
+        result = spool_read(&spool, 0, *text, *length, error);
+    spool_close(&spool);
+    return result;
 }

@@ -26,4 +26,8 @@ void spool_close(struct spool *spool);
 int spool_read(const struct spool *spool, uint64_t offset, void *bytes, size_t length, struct error *error);
 int spool_write(struct spool *spool, uint64_t offset, const void *bytes, size_t length, struct error *error);
 
+/* All of an op's source, a header or a program, with a NUL behind it. The caller frees it, even after a
+ * failure. */
+int spool_read_text(const char *path, char **text, size_t *length, struct error *error);
+
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/cli/definition.h"
+#include "client/cli/headers.h"
 #include "client/cli/importer.h"
 #include "client/cli/options.h"
 #include "client/cli/terminal.h"
@@ -17,22 +18,6 @@ struct file {
     char *text;
     size_t length;
 };
-
-/* The caller frees the text, even after a failure. */
-static int read_text(struct file *file, struct error *error)
-{
-    struct spool spool;
-    int result = spool_open(&spool, file->path, error);
-    file->length = spool.size_bytes;
-    if (!result && file->length > WIRE_MAX_DATA_BYTES)
-        result = error_set(error, ERROR_LIMIT, "it is too large to be an op's source or a program");
-    if (!result && !(file->text = calloc(file->length + 1, 1)))
-        result = error_set(error, ERROR_NO_MEMORY, "out of memory");
-    if (!result)
-        result = spool_read(&spool, 0, file->text, file->length, error);
-    spool_close(&spool);
-    return result;
-}
 
 static enum cli_status choose_name(const char *fallback, const char **name)
 {
@@ -53,12 +38,21 @@ static enum cli_status load_source(const struct file *file)
     if (options_refuse(OPTIONS_PROGRAM | OPTIONS_MODEL, "an op's source") ||
         choose_name(file->stem.text, &name))
         return CLI_USAGE;
-    enum cli_status status =
-        cli_show("op.load",
-                 GPUCOMM_ITEMS(gpucomm_text("name", name), gpucomm_bytes("source", file->text, file->length),
-                               gpucomm_text("file", strcmp(file->path, "-") == 0 ? NULL : file->path),
-                               option_value("public", OPTION_PUBLIC)),
-                 &result);
+    struct headers headers = {0};
+    bool has_path = strcmp(file->path, "-") != 0;
+    enum cli_status status = has_path ? headers_read(&headers, file->path, file->text) : CLI_OK;
+    if (!status)
+        status = cli_show(
+            "op.load",
+            GPUCOMM_ITEMS(gpucomm_text("name", name), gpucomm_bytes("source", file->text, file->length),
+                          gpucomm_text("file", has_path ? file->path : NULL),
+                          headers.count ? gpucomm_map("headers", headers.items, headers.count)
+                                        : gpucomm_nil("headers"),
+                          option_value("public", OPTION_PUBLIC), option_value("check", OPTION_CHECK)),
+            &result);
+    headers_free(&headers);
+    CLI_EACH (warning, gpucomm_get(result, "warnings"))
+        cli_note("warning: %s", gpucomm_to_text(warning, ""));
     CLI_EACH (op, gpucomm_get(result, "ops"))
         print_name(gpucomm_to_text(op, ""));
     return status;
@@ -98,7 +92,7 @@ static enum cli_status load_program(const struct file *file)
     gpucomm_value *definition;
     struct error error;
     if (options_refuse(OPTION(PUBLIC), "a program; give --shared") ||
-        options_refuse(OPTIONS_MODEL, "a program"))
+        options_refuse(OPTIONS_MODEL | OPTION(CHECK), "a program"))
         return CLI_USAGE;
     if (definition_parse(file->text, file->length, &definition, &error))
         return transfer_fail_reading(file->path, &error);
@@ -115,12 +109,12 @@ enum cli_status verb_load(char **words)
     struct error error;
     if (strcasecmp(suffix, ".onnx") == 0) {
         if (options_refuse(OPTION(PUBLIC), "a model; give --shared") ||
-            options_refuse(OPTION(TIMEOUT), "a model"))
+            options_refuse(OPTION(TIMEOUT) | OPTION(CHECK), "a model"))
             return CLI_USAGE;
         return importer_exec(file.path);
     }
     enum cli_status status;
-    if (read_text(&file, &error))
+    if (spool_read_text(file.path, &file.text, &file.length, &error))
         status = transfer_fail_reading(file.path, &error);
     else if (strcasecmp(suffix, ".json") == 0 || definition_is_one(file.text))
         status = load_program(&file);

@@ -2,8 +2,6 @@
 
 import math
 import numbers
-import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._foreign import is_small_float, unwrap
-from .errors import BadArgument
+from .errors import BadArgument, warn_caller
 
 Array = NDArray[Any]
 
@@ -87,11 +85,8 @@ def _rounds_an_integer(values: Any, array: Array, converted: Array) -> bool:
 
 
 def warn_of_rounding(dtype: np.dtype[Any]) -> None:
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
-        level, frame = level + 1, frame.f_back
     advice = "give an integer dtype to keep it, or floats to accept that"
-    warnings.warn(f"an integer was rounded to fit {NAMES[dtype]}; {advice}", RuntimeWarning, stacklevel=level)
+    warn_caller(f"an integer was rounded to fit {NAMES[dtype]}; {advice}", RuntimeWarning)
 
 
 def convert(values: Any, dtype: np.dtype[Any]) -> tuple[Array, bool]:

@@ -6,12 +6,14 @@ A plan is a generator. It yields each request, and is resumed with the answered 
 import math
 import os
 from collections.abc import Generator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ._arguments import Arguments
 from ._arrays import decode_all, decode_outputs
+from ._headers import read_headers
 from ._link import Link, Params, Ticket
-from .errors import BadArgument, Cancelled, from_text
+from .errors import BadArgument, Cancelled, from_text, warn_caller
 from .results import Progress
 
 PAGE_ENTRIES = 4096
@@ -126,7 +128,13 @@ def reset(job: int) -> Plan[None]:
 def load(name: str, source: str | os.PathLike[str], public: bool) -> Plan[list[str]]:
     params: Params = {"name": name, "source": source, "public": public}
     if not isinstance(source, str):
-        with open(source, "rb") as file:
-            params.update(source=file.read(), file=os.path.basename(source))
-    names: list[str] = (yield Step("op.load", params)).result["ops"]
+        path = Path(source)
+        text = path.read_bytes()
+        params.update(source=text, file=path.name)
+        if headers := read_headers(path, text):
+            params["headers"] = headers
+    result = (yield Step("op.load", params)).result
+    for warning in result.get("warnings", []):
+        warn_caller(warning, SyntaxWarning)
+    names: list[str] = result["ops"]
     return names

@@ -1,5 +1,7 @@
 """One exception class for each error code."""
 
+import sys
+import warnings
 from typing import ClassVar
 
 
@@ -137,3 +139,11 @@ def from_text(text: str) -> Error:
     """The exception for `CODE: message`."""
     code, _, message = text.partition(": ")
     return _CLASSES[code](message) if code in _CLASSES else Error(text)
+
+
+def warn_caller(text: str, category: type[Warning]) -> None:
+    """Blames the nearest line outside this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, category, stacklevel=level)

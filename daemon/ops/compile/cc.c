@@ -48,10 +48,10 @@ static const char *open_cc(void)
     return NULL;
 }
 
-static void become_cc(const char *unit, int64_t memory_mib)
+static void become_cc(const char *unit, const char *unit_path, int64_t memory_mib)
 {
     char output[32];
-    snprintf(output, sizeof output, "/proc/self/fd/%d", HELPER_IMAGE_FD);
+    snprintf(output, sizeof output, HELPER_FOLDER "%d", HELPER_IMAGE_FD);
     int text = memfd_create("op", MFD_CLOEXEC);
     if (text >= 0 && file_write_all(text, preamble, strlen(preamble)) == 0 &&
         (defines_roots(unit) || file_write_all(text, roots, strlen(roots)) == 0) &&
@@ -64,19 +64,19 @@ static void become_cc(const char *unit, int64_t memory_mib)
               "-fPIC", "-fvisibility=hidden", "-Werror=implicit-function-declaration", "-Werror=implicit-int",
               "-Werror=incompatible-pointer-types", "-Werror=int-conversion", "-Werror=vla",
               "-Werror=discarded-qualifiers", "-Werror=frame-larger-than=65536", "-pipe", "-shared",
-              "-Wl,-z,defs", "-Wl,-z,now", "-o", output, "-x", "c", "-", "-lm", (char *)NULL);
+              "-Wl,-z,defs", "-Wl,-z,now", "-o", output, "-x", "c", unit_path, "-lm", (char *)NULL);
     }
     dprintf(STDOUT_FILENO, "cannot run %s: %s", path, strerror(errno));
     _exit(HELPER_UNABLE);
 }
 
-static enum helper_status compile_with_cc(const char *unit, int sm, int64_t memory_mib)
+static enum helper_status compile_with_cc(const char *unit, const char *unit_path, int sm, int64_t memory_mib)
 {
     (void)sm;
     int status;
     pid_t child = fork();
     if (child == 0)
-        become_cc(unit, memory_mib);
+        become_cc(unit, unit_path, memory_mib);
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) {
         printf("cannot run %s: %s", path, strerror(errno));
         return HELPER_UNABLE;

@@ -19,6 +19,7 @@
 #include "daemon/base/file.h"
 #include "daemon/ops/compile/diagnose.h"
 #include "daemon/ops/compile/helper.h"
+#include "proto/include.h"
 
 #define MESSAGES_BYTES 65536
 #define LOOK_MS 20
@@ -51,11 +52,16 @@ int compile_check_running(struct error *error)
                     : 0;
 }
 
-/* The cache's key does not cover the text of a header of the user's own. */
+/* The cache's key does not cover a header that the compiler reads from the disk. */
 static const char *usable_cache(const struct compile_request *request)
 {
-    static const char include[] = "include \"";
-    return memmem(request->source, request->source_bytes, include, strlen(include)) ? "" : request->cache_dir;
+    const char *end = request->source + request->source_bytes + 1 + request->header_bytes;
+    size_t length;
+    for (const char *text = request->source; text < end; text = strchr(text, 0) + 1)
+        for (const char *name = text; (name = include_find(name, &length));)
+            if (*name == '/' || request->sees_working_folder)
+                return "";
+    return request->cache_dir;
 }
 
 /* posix_spawn copies no page tables, so the loop does not stall however much memory the daemon has mapped. */
@@ -64,7 +70,8 @@ static int spawn(const struct compile_request *request, struct child *child)
     char sm[16], memory[24];
     snprintf(sm, sizeof sm, "%d", request->sm);
     snprintf(memory, sizeof memory, "%" PRId64, request->memory_mib);
-    const char *arguments[] = {"gpucommd", HELPER_FLAG, sm, memory, usable_cache(request), NULL};
+    const char *unit_path = request->sees_working_folder ? "-" : HELPER_FOLDER "0";
+    const char *arguments[] = {"gpucommd", HELPER_FLAG, sm, memory, usable_cache(request), unit_path, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t none, all;
@@ -94,9 +101,12 @@ static int start(const struct compile_request *request, struct child *child, str
 {
     char *unit = signature_wrap(request->signature, request->symbol, request->file, request->source,
                                 request->source_bytes);
-    int failed = !unit || (child->unit_fd = memfd_create("op-unit", MFD_CLOEXEC)) < 0 ||
-                 file_write_all(child->unit_fd, unit, strlen(unit)) || pipe2(child->pipe_fds, O_CLOEXEC) ||
-                 (child->image_fd = memfd_create("op-image", MFD_CLOEXEC)) < 0 || spawn(request, child);
+    int failed =
+        !unit || (child->unit_fd = memfd_create("op-unit", MFD_CLOEXEC)) < 0 ||
+        file_write_all(child->unit_fd, unit, strlen(unit)) ||
+        file_write_all(child->unit_fd, request->source + request->source_bytes, 1 + request->header_bytes) ||
+        pipe2(child->pipe_fds, O_CLOEXEC) || (child->image_fd = memfd_create("op-image", MFD_CLOEXEC)) < 0 ||
+        spawn(request, child);
     if (failed)
         error_set(error, errno == ENOMEM ? ERROR_NO_MEMORY : ERROR_IO, "cannot start the compiler: %s",
                   strerror(errno));

@@ -14,9 +14,11 @@ struct compile_request {
     const struct signature *signature; /* parsed from `source` */
     const char *symbol;                /* of the op_entry variable */
     const char *file;                  /* the name to show in errors */
-    const char *source;
+    const char *source;                /* with a NUL behind it */
     size_t source_bytes;
-    int sm; /* 90 gives a relocatable cubin for sm_90; 0 gives a shared object for this machine */
+    size_t header_bytes;      /* behind that NUL: the name and the text of each header, each with a NUL */
+    bool sees_working_folder; /* for an #include that is not among the headers */
+    int sm; /* 90 gives relocatable code for sm_90, a cubin or else PTX; 0 a shared object for this machine */
     int64_t timeout_ms, memory_mib;
     const char *cache_dir; /* empty: no cache */
 };

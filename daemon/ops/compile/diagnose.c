@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/ops/compile/helper.h"
+#include "proto/include.h"
 
 #define MAX_LINES 8
 
@@ -48,7 +49,7 @@ static bool is_worth_showing(const char *line)
         return false;
     return strstr(line, "error: ") || strstr(line, "error #") || strstr(line, "error   :") ||
            strstr(line, "fatal") || strstr(line, "in expansion of macro") ||
-           strstr(line, "expanded from macro");
+           strstr(line, "expanded from macro") || strstr(line, "): here");
 }
 
 /* The last byte of the comment or literal that starts at `at`; or `at`. */
@@ -87,6 +88,28 @@ static int find_lone_brace(const struct compile_request *request)
     return number;
 }
 
+/* The name of a header that the op includes and the compiler did not find, or no bytes. */
+static struct text find_missing_header(const struct compile_request *request, const char *messages)
+{
+    static const char *const complaints[][2] = {{"open source file \"", "\""},
+                                                {": ", ": No such file"},
+                                                {"'", "' file not found"}}; /* NVRTC, gcc, clang */
+    const char *end = request->source + request->source_bytes + 1 + request->header_bytes;
+    struct text name;
+    for (const char *text = request->source; text < end; text = strchr(text, 0) + 1) {
+        for (name.bytes = text; (name.bytes = include_find(name.bytes, &name.length));) {
+            for (size_t i = 0; i < sizeof complaints / sizeof *complaints; i++) {
+                char complaint[ERROR_TEXT_BYTES];
+                snprintf(complaint, sizeof complaint, "%s%.*s%s", complaints[i][0], (int)name.length,
+                         name.bytes, complaints[i][1]);
+                if (strstr(messages, complaint))
+                    return name;
+            }
+        }
+    }
+    return (struct text){0};
+}
+
 static int explain_rejection(const struct compile_request *request, char *messages, struct error *error)
 {
     static const char undefined[] = "undefined reference to `";
@@ -98,6 +121,7 @@ static int explain_rejection(const struct compile_request *request, char *messag
         snprintf(cause, sizeof cause, "%s is used but not defined in this file", name);
         return blame_word(request, name, cause, error);
     }
+    struct text header = find_missing_header(request, messages);
     error_set(error, ERROR_COMPILE, "%s: the compiler failed: %s", request->file, messages);
     size_t length = 0;
     int shown = 0;
@@ -111,6 +135,11 @@ static int explain_rejection(const struct compile_request *request, char *messag
         snprintf(error->text + length, sizeof error->text - length, "%s%s", shown++ ? "\n" : "", line);
         length = strlen(error->text);
     }
+    if (header.bytes && *header.bytes != '/')
+        snprintf(
+            error->text + length, sizeof error->text - length,
+            "\n%.*s did not come with the op; put it beside the op's file, and load that file by its path",
+            TEXT_SHOWN(header));
     int brace_line = find_lone_brace(request);
     if (brace_line) {
         struct error rest = *error;

@@ -1,7 +1,8 @@
 /* What compile.c and its child process agree on, and the child's parts. The child has one thread.
  *
- * The child is `PROGRAM HELPER_FLAG SM MEMORY_MIB CACHE_DIR`. It reads the translation unit from descriptor
- * 0, writes messages to 1 and 2 and the image to HELPER_IMAGE_FD, and exits with an enum helper_status. */
+ * The child is `PROGRAM HELPER_FLAG SM MEMORY_MIB CACHE_DIR UNIT_PATH`. It reads the translation unit, a NUL
+ * and the headers from descriptor 0, writes messages to 1 and 2 and the image to HELPER_IMAGE_FD, and exits
+ * with an enum helper_status. */
 #ifndef DAEMON_OPS_COMPILE_HELPER_H
 #define DAEMON_OPS_COMPILE_HELPER_H
 
@@ -11,6 +12,8 @@
 
 #define HELPER_FLAG "--compile-helper"
 #define HELPER_IMAGE_FD 3
+/* A compiler looks for `#include "x.h"` in the folder of UNIT_PATH, and this one has no such file. */
+#define HELPER_FOLDER "/proc/self/fd/"
 
 enum helper_status {
     HELPER_COMPILED,
@@ -25,13 +28,16 @@ enum helper_status {
  */
 struct compiler {
     const char *(*open)(void);
-    enum helper_status (*compile)(const char *unit, int sm, int64_t memory_mib);
+    enum helper_status (*compile)(const char *unit, const char *unit_path, int sm, int64_t memory_mib);
 };
 
 extern const struct compiler compiler_nvrtc, compiler_cc;
 
 /* helper.c. Bounds this process's memory and files. */
 void helper_limit(int64_t memory_mib);
+
+/* headers.c. The unit in the child's input, made to find the headers there. The caller frees it. */
+char *headers_open(const char *input, size_t input_bytes);
 
 /* inspect.c. Whether the op can share a module with the others; if not, it prints a HELPER_REFUSED message.
  * `report` is what `ptxas -v` printed. `ptx` is cut up in the process. */

@@ -3,24 +3,31 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 #ifdef HAVE_CUDA
 #include <cuda_runtime_api.h>
 #endif
 
 #include "daemon/base/file.h"
+#include "daemon/device/toolkit.h"
 #include "daemon/ops/compile/card_headers.h"
 #include "daemon/ops/compile/helper.h"
 #include "kernels/tile.h"
 
+#define MAX_ARCHITECTURES 128
+
 /* The few calls that are needed, declared here so that building needs no NVRTC. Each returns 0 on success. */
-static void *library;
 typedef int version_call(int *major, int *minor);
+typedef int list_call(int *numbers);
 typedef int create_call(void **program, const char *source, const char *name, int header_count,
                         const char *const *texts, const char *const *names);
 typedef int compile_call(void *program, int option_count, const char *const *options);
 typedef int size_call(void *program, size_t *size_bytes);
 typedef int fetch_call(void *program, char *bytes);
+
+static void *library;
+static int major, minor;
 
 static void *find(const char *name)
 {
@@ -35,21 +42,40 @@ static void *find(const char *name)
 
 static const char *open_nvrtc(void)
 {
-    static const char toolkit[] = "/usr/local/cuda/lib64/";
-    char path[64];
 #ifdef HAVE_CUDA
     /* Only code of the runtime's own major version is sure to link with the worker. */
-    snprintf(path, sizeof path, "%slibnvrtc.so.%d", toolkit, CUDART_VERSION / 1000);
+    const int newest = CUDART_VERSION / 1000, oldest = newest;
 #else
-    snprintf(path, sizeof path, "%slibnvrtc.so", toolkit);
+    const int newest = 13, oldest = 12;
 #endif
-    const char *name = path + sizeof toolkit - 1;
+    for (int wanted = newest; !library && wanted >= oldest; wanted--)
+        library = toolkit_open("nvrtc", wanted, "nvrtcVersion");
     Dl_info place;
-    if (((library = dlopen(name, RTLD_LAZY)) || (library = dlopen(path, RTLD_LAZY))) &&
-        dladdr(find("nvrtcVersion"), &place))
-        return place.dli_fname;
-    printf("loading ops needs NVRTC; install %s, or put its folder in the daemon's LD_LIBRARY_PATH", name);
-    return NULL;
+    if (!library || !dladdr(find("nvrtcVersion"), &place)) {
+        printf("compiling for a card needs NVRTC, and there is no libnvrtc.so.%d " TOOLKIT_PLACES, newest);
+        return NULL;
+    }
+    ((version_call *)find("nvrtcVersion"))(&major, &minor);
+    /* NVRTC 12 opens its builtins by name alone, which finds them off the library path only if they are open.
+     */
+    char builtins[PATH_MAX];
+    snprintf(builtins, sizeof builtins, "%.*slibnvrtc-builtins.so.%d.%d",
+             (int)(basename(place.dli_fname) - place.dli_fname), place.dli_fname, major, minor);
+    dlopen(builtins, RTLD_LAZY);
+    return place.dli_fname;
+}
+
+/* The newest architecture up to `sm` that this NVRTC knows, or 0. */
+static int nearest_known(int sm)
+{
+    int known[MAX_ARCHITECTURES], count = 0, nearest = 0;
+    if (((list_call *)find("nvrtcGetNumSupportedArchs"))(&count) || count > MAX_ARCHITECTURES ||
+        ((list_call *)find("nvrtcGetSupportedArchs"))(known))
+        return sm;
+    for (int i = 0; i < count; i++)
+        if (known[i] <= sm && known[i] > nearest)
+            nearest = known[i];
+    return nearest;
 }
 
 /* The result has a NUL behind it, and lasts as long as the helper. */
@@ -62,24 +88,29 @@ static char *fetch(void *program, const char *size_name, const char *name, size_
     return bytes;
 }
 
-static enum helper_status compile_with_nvrtc(const char *unit, int sm, int64_t memory_mib)
+static enum helper_status compile_with_nvrtc(const char *unit, const char *unit_path, int sm,
+                                             int64_t memory_mib)
 {
     char architecture[32], registers[32], *text;
-    snprintf(architecture, sizeof architecture, "-arch=sm_%d", sm);
+    int target = nearest_known(sm);
+    if (!target) {
+        printf("NVRTC %d.%d cannot compile for sm_%d", major, minor, sm);
+        return HELPER_UNABLE;
+    }
+    snprintf(architecture, sizeof architecture, "-arch=sm_%d", target);
     snprintf(registers, sizeof registers, "-maxrregcount=%d", OP_CARD_REGISTERS);
     const char *options[] = {architecture,         registers,   "-rdc=true", "-std=c++17", "-default-device",
                              "--ptxas-options=-v", "--no-cache"};
     /* From 12.9 on NVRTC keeps a cache too, which starts the driver and loses the report of ptxas. */
-    int major = 0, minor = 0;
-    ((version_call *)find("nvrtcVersion"))(&major, &minor);
     int option_count = (int)(sizeof options / sizeof *options) - (major * 100 + minor < 1209);
 
     void *program;
     size_t size_bytes;
     helper_limit(memory_mib);
     if (asprintf(&text, "%s%s", preamble, unit) < 0 ||
-        ((create_call *)find("nvrtcCreateProgram"))(
-            &program, text, "op", sizeof header_names / sizeof *header_names, header_texts, header_names))
+        ((create_call *)find("nvrtcCreateProgram"))(&program, text, unit_path,
+                                                    sizeof header_names / sizeof *header_names, header_texts,
+                                                    header_names))
         return HELPER_CRASHED;
     int failed = ((compile_call *)find("nvrtcCompileProgram"))(program, option_count, options);
     char *log = fetch(program, "nvrtcGetProgramLogSize", "nvrtcGetProgramLog", &size_bytes);
@@ -89,7 +120,9 @@ static enum helper_status compile_with_nvrtc(const char *unit, int sm, int64_t m
         return HELPER_REJECTED;
     }
     char *ptx = fetch(program, "nvrtcGetPTXSize", "nvrtcGetPTX", &size_bytes);
-    char *image = fetch(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN", &size_bytes);
+    /* A card that NVRTC does not know gets PTX. The older card's machine code only shows the stack's size. */
+    char *image = target == sm ? fetch(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN", &size_bytes)
+                               : fetch(program, "nvrtcGetPTXSize", "nvrtcGetPTX", &size_bytes);
     enum helper_status status = HELPER_REFUSED;
     if (inspect_device_code(ptx, log))
         status = file_write_all(HELPER_IMAGE_FD, image, size_bytes) ? HELPER_CRASHED : HELPER_COMPILED;

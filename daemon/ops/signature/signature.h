@@ -3,6 +3,8 @@
 #ifndef DAEMON_OPS_SIGNATURE_SIGNATURE_H
 #define DAEMON_OPS_SIGNATURE_SIGNATURE_H
 
+#include <stdio.h>
+
 #include "daemon/base/text.h"
 #include "proto/dtype.h"
 
@@ -148,10 +150,17 @@ struct binding {
 const char *source_start(const char *source, const char *end);
 const char *source_line_end(const char *line, const char *end);
 const char *source_next_line(const char *line_end, const char *end);
+/* Makes the compiler blame this place in the user's file for what follows. */
+void source_write_place(FILE *out, const char *file, int line);
 
 /* Fails with COMPILE, "file:line: cause". */
 int signature_parse(struct signature *signature, const char *file, const char *source, size_t length,
                     struct error *error);
+
+/* Whether an earlier step has this step's name, which is allowed but seldom meant. If so it writes a warning,
+ * "file:line: cause". */
+bool signature_warn_of_step(const struct signature *signature, int step, const char *file, char *text,
+                            size_t size_bytes);
 
 /* The index of the argument that a request may name so, or -1. */
 int signature_find(const struct signature *signature, const char *name, size_t length);

@@ -41,8 +41,7 @@ static bool is_keyword(const char *name)
     return strstr(keywords, spaced) != NULL;
 }
 
-/* Makes the compiler blame this place in the user's file for what follows. */
-static void write_place(FILE *out, const char *file, int line)
+void source_write_place(FILE *out, const char *file, int line)
 {
     fprintf(out, "#line %d \"", line);
     for (const unsigned char *byte = (const unsigned char *)file; *byte; byte++)
@@ -66,14 +65,14 @@ static void write_fields(FILE *out, const struct signature *signature, const cha
 {
     fputs("struct op_fields {\n", out);
     for (int i = 0; i < signature->field_count; i++) {
-        write_place(out, file, signature->fields[i].line);
+        source_write_place(out, file, signature->fields[i].line);
         write_member(out, &signature->fields[i]);
     }
     fputs(signature->field_count ? "};\n" : "    long long op_no_fields;\n};\n", out);
     for (int i = 0; i < signature->field_count; i++) {
         const char *word;
         for (unsigned value = 0; (word = signature_word(signature, i, value)); value++) {
-            write_place(out, file, signature->fields[i].line);
+            source_write_place(out, file, signature->fields[i].line);
             fprintf(out, "enum { %s_%s = %u };\n", signature->fields[i].name, word, value);
         }
     }
@@ -116,7 +115,7 @@ char *signature_wrap(const struct signature *signature, const char *symbol, cons
     write_fields(out, signature, file);
     /* On a card all ops are linked into one module, so no name of the op's may be seen outside it. */
     fprintf(out, "#ifdef __CUDACC__\nnamespace %s_own { namespace {\n#endif\n", symbol);
-    write_place(out, file, 1);
+    source_write_place(out, file, 1);
     write_source(out, source, source + length);
     write_entry(out, signature, symbol);
     fprintf(out,
@@ -128,4 +127,19 @@ char *signature_wrap(const struct signature *signature, const char *symbol, cons
         return text;
     free(text);
     return NULL;
+}
+
+bool signature_warn_of_step(const struct signature *signature, int step, const char *file, char *text,
+                            size_t size_bytes)
+{
+    const struct step *later = &signature->steps[step];
+    const char *name = signature->text + later->name_text;
+    for (const struct step *earlier = signature->steps; earlier < later; earlier++) {
+        if (strcmp(signature->text + earlier->name_text, name) == 0) {
+            snprintf(text, size_bytes, "%s:%d: step %s is also on line %d, so OP_STEP(%s) runs for both",
+                     file, later->line, name, earlier->line, name);
+            return true;
+        }
+    }
+    return false;
 }
