@@ -35,7 +35,7 @@ endef
 # Libraries. msgpack-c changed its pkg-config name in version 6.
 package = $(shell $(PKG_CONFIG) $1 2>/dev/null)
 MSGPACK := $(if $(call package,--modversion msgpack-c),msgpack-c,msgpack)
-DAEMON_PACKAGES := $(MSGPACK) libuv libsystemd inih zlib libbsd
+DAEMON_PACKAGES := $(MSGPACK) libuv libsystemd inih zlib libbsd sqlite3
 PACKAGE_CFLAGS := $(call package,--cflags $(DAEMON_PACKAGES)) $(call package,--cflags jansson)
 CLIENT_LIBS := $(call package,--libs $(MSGPACK)) -lm
 CLI_LIBS := $(CLIENT_LIBS) $(call package,--libs jansson)

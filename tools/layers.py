@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # From the top. Folders that share a line do not use each other.
-LAYERS = [["app"], ["rpc"], ["net", "store"], ["sched"], ["program"], ["data", "ops"], ["device"], ["base"]]
+LAYERS = [
+    ["app"],
+    ["rpc"],
+    ["net", "store"],
+    ["sched"],
+    ["index"],
+    ["program"],
+    ["data", "ops"],
+    ["device"],
+    ["base"],
+]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
 
 

@@ -9,7 +9,9 @@
 #include "daemon/device/backend.h"
 #include "daemon/device/residence.h"
 #include "daemon/rpc/method.h"
+#include "daemon/sched/job_search.h"
 #include "daemon/sched/lane.h"
+#include "daemon/store/index_file.h"
 #include "daemon/store/kept.h"
 #include "daemon/store/op_load.h"
 
@@ -33,7 +35,8 @@ static enum loop_load pass(void)
     job_table_trim();
     if (residence_has_faulted())
         return gathering ? LOOP_WORKING : LOOP_IDLE;
-    if (working || gathering || turn_is_awaited() || (copy_any() && !backend->copies_run_apart))
+    if (working || lane_search_is_awake() || gathering || turn_is_awaited() ||
+        (copy_any() && !backend->copies_run_apart))
         return LOOP_WORKING;
     return ring_any() || run_any() || lanes_are_watched() || copy_any() || residence_is_moving()
                ? LOOP_WAITING
@@ -120,7 +123,8 @@ static int prove(struct error *error)
 int engine_start(void (*fault_hook)(const char *cause, int op), struct error *error)
 {
     on_fault = fault_hook;
-    if (loop_init(pass, input_attend, error) || backend_open(error) || heap_init(error) || copy_init(error))
+    if (loop_init(pass, input_attend, error) || backend_open(error) || heap_init(error) || copy_init(error) ||
+        index_init(&index_file_functions, error))
         return -1;
     input_hooks =
         (struct input_hooks){dispatch_message, dispatch_again, dispatch_refusal, interlude, run_cache_drop};

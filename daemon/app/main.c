@@ -22,6 +22,7 @@
 #include "daemon/net/conn.h"
 #include "daemon/ops/compile/compile.h"
 #include "daemon/rpc/program.h"
+#include "daemon/store/index_file.h"
 #include "daemon/store/kept.h"
 #include "daemon/store/program_file.h"
 #include "daemon/store/state.h"
@@ -152,6 +153,7 @@ static void restore(void)
     uv_check_start(&starting, on_starting);
     kept_restore();
     program_restore_all(program_define_kept);
+    index_restore_all();
     record_apply();
     uv_check_stop(&starting);
 }

@@ -5,6 +5,7 @@
 #include "daemon/base/config.h"
 #include "daemon/base/log.h"
 #include "daemon/device/residence.h"
+#include "daemon/index/index.h"
 #include "daemon/ops/compile/compile.h"
 #include "daemon/rpc/request.h"
 #include "daemon/sched/job.h"
@@ -24,7 +25,7 @@ static uint64_t deadline_ns;
 static bool is_work_over(void)
 {
     return !later_any() && !stats.gauges.jobs && queues_are_empty() && !copy_any() && !offload_count() &&
-           !kept_is_busy();
+           !kept_is_busy() && !index_is_busy();
 }
 
 static void on_timer(uv_timer_t *handle)
@@ -40,6 +41,7 @@ static void on_timer(uv_timer_t *handle)
     if (stage == CANCELLING) {
         transfer_refuse_all(&stopping);
         kept_refuse_saves(&stopping);
+        index_refuse_tasks(&stopping);
     }
     later_drain();
     if (stage < SAVING && is_work_over()) {
@@ -70,6 +72,7 @@ void stop_cleanly(void)
     compile_stop_all();
     dispatch_refuse_all(&stopping);
     queue_close(&stopping);
+    index_stop_loading(&stopping);
     for (struct job *job = job_first(); job; job = TAILQ_NEXT(job, link))
         job_end_after_round(job, JOB_CANCELLED, ERROR_STOPPING, stopping.text);
     uv_timer_init(&loop, &timer);

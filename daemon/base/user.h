@@ -30,7 +30,9 @@ struct user {
     uint64_t device_bytes, pinned_bytes, unpinning_bytes;
     uint64_t connections, buffers, regions, unpinning_regions, jobs, lanes;
     uint64_t programs, program_bytes, filing_look;
-    uint64_t pending, waits; /* of all connections, closed ones too */
+    uint64_t indexes, index_tasks;   /* the second are running; see index/task.c */
+    struct index_task *index_naming; /* that runs alone, or is next to */
+    uint64_t pending, waits;         /* of all connections, closed ones too */
     /* Their share of the loop; see net/turn.c. */
     uint64_t turn, turn_ns, served_ns;
     struct sorted waiting_conns;

@@ -32,6 +32,7 @@ struct op {
     uint8_t id; /* its entry in the worker's table; those of built-in ops are below builtin_count() */
     bool builtin, is_public;
     bool is_internal;  /* the daemon's own, which has no name for clients */
+    bool is_search;    /* index.search, whose jobs the loop serves */
     bool is_leaving;   /* the state folder is being told that it is unloaded or replaced */
     size_t references; /* the registry's, and one for each job, ended or not, that needs its signature */
     size_t users;      /* jobs and lanes that have not ended */

@@ -188,7 +188,10 @@ int program_add_node(struct program *program, struct text text, bool admin, stru
     struct op *op = program_find_op(&(struct peer){.user = program->name.owner, .admin = admin}, text, error);
     if (op && op->program)
         error_set(error, ERROR_BAD_ARGUMENT, "%s is a program, and programs do not nest", op->name);
-    if (!op || op->program)
+    if (op && op->is_search)
+        error_set(error, ERROR_BAD_ARGUMENT, "%s shares its scans with other clients, so it cannot be a node",
+                  op->name);
+    if (!op || op->program || op->is_search)
         return program_blame_node(program, program->node_count, error);
     op->references++;
     program->nodes[program->node_count++] = (struct program_node){op, program->operand_count, 0};

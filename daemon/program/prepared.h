@@ -27,10 +27,11 @@ struct prepared {
     bool admin, is_lane;
     uint64_t buffer_changes; /* when it was bound */
 
-    /* The maker fills in these three, and the members of `binding` that are marked "in". */
+    /* The maker fills in these four, and the members of `binding` that are marked "in". */
     struct buffer *buffers[SIGNATURE_MAX_FIELDS]; /* NULL unless the field names one */
     uint32_t inputs;                              /* the fields whose arrays come with each call */
     uint32_t constants;                           /* a lane's inline arrays, which come once */
+    struct name named;                            /* what a field that `is_name` says */
 
     uint32_t outputs, in_area;              /* an in/out array may be in these and in `inputs` */
     uint32_t own_states;                    /* a program's states that the caller has not given */

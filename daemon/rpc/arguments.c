@@ -1,6 +1,7 @@
 /* Decodes the arguments and options of jobs. Loop thread. */
 #include "daemon/rpc/arguments.h"
 
+#include "daemon/index/index.h"
 #include "daemon/store/state.h"
 
 static int find_argument(const struct op *op, const msgpack_object *key, struct error *error)
@@ -84,6 +85,15 @@ static int read_lane_input(struct prepared *prepared, int index, const msgpack_o
            param_form(&form, &bound->dtype, &bound->shape, &(uint64_t){0}, error);
 }
 
+static int read_index_name(struct prepared *prepared, const struct peer *peer, const msgpack_object *value,
+                           struct error *error)
+{
+    struct text text;
+    if (object_text(value, &text))
+        return index_parse_name(&prepared->named, peer, text, error);
+    return error_set(error, ERROR_BAD_ARGUMENT, "index must be an index's name, not %s", object_kind(value));
+}
+
 static int read_all(struct prepared *prepared, const struct peer *peer, const struct params *params,
                     struct array *arrays, struct error *error)
 {
@@ -95,7 +105,10 @@ static int read_all(struct prepared *prepared, const struct peer *peer, const st
     EACH_FIELD (i, args | prepared->inputs) {
         const struct field *field = &prepared->op->signature.fields[i];
         prepared->binding.fields[i].given = true;
-        if (args >> i & 1 && !field_is_array(field)) {
+        if (args >> i & 1 && field->is_name) {
+            if (read_index_name(prepared, peer, values[i], error))
+                return -1;
+        } else if (args >> i & 1 && !field_is_array(field)) {
             if (arguments_read_scalar(field, values[i], &prepared->binding.fields[i].scalar, error))
                 return -1;
         } else if (args >> i & 1 ? read_array(prepared, (int)i, peer, values[i], &arrays[i], error)

@@ -45,7 +45,7 @@ static void job_pack_outputs(msgpack_packer *packer, const struct job *job)
 
 static bool is_scalar(const struct field *field)
 {
-    return field->kind == FIELD_PARAM || field->kind == FIELD_STEER;
+    return (field->kind == FIELD_PARAM && !field->is_name) || field->kind == FIELD_STEER;
 }
 
 static void pack_args(msgpack_packer *packer, const struct job *job)

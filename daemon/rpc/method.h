@@ -35,6 +35,8 @@ method_function serve_submit, serve_run, serve_progress, serve_wait, serve_flag_
 method_function serve_buffer_create, serve_buffer_write, serve_buffer_read, serve_buffer_delete,
     serve_buffer_list, serve_buffer_stat, serve_buffer_rename, serve_buffer_save;
 method_function serve_op_list, serve_op_load, serve_op_unload, serve_program_define, serve_program_delete;
+method_function serve_index_create, serve_index_upsert, serve_index_remove, serve_index_read,
+    serve_index_list, serve_index_rename, serve_index_delete;
 method_function serve_shm_open, serve_shm_close, serve_lane_open, serve_lane_wake;
 
 #endif

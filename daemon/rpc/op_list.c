@@ -19,6 +19,8 @@ static char *describe_scalar(const struct signature *signature, int index, char 
     const struct field *field = &signature->fields[index];
     const struct scalar_form *form = &field->scalar;
     char dtypes[DTYPES_TEXT_BYTES], number[NUMBER_TEXT_BYTES];
+    if (field->is_name)
+        return stpcpy(end, "name");
     for (int i = 0; i < form->word_count; i++)
         end = stpcpy(stpcpy(end, i ? "|" : ""), signature->text + form->word_texts[i]);
     if (!form->word_count)
@@ -89,9 +91,10 @@ static void pack_argument(const struct signature *signature, int index, msgpack_
     pack_key_text(packer, "name", field->name);
     pack_key_text(packer, "kind", field_kind_name(field->kind));
     pack_text(packer, "dtypes");
-    msgpack_pack_array(packer, (size_t)__builtin_popcount(field->dtypes));
+    unsigned dtypes = field->is_name ? 0 : field->dtypes;
+    msgpack_pack_array(packer, (size_t)__builtin_popcount(dtypes));
     for (enum dtype dtype = 0; dtype < DTYPES; dtype++)
-        if (field->dtypes >> dtype & 1)
+        if (dtypes >> dtype & 1)
             pack_text(packer, dtype_name(dtype));
     pack_key_bool(packer, "required", field->required);
     if (field_is_array(field)) {

@@ -18,7 +18,8 @@
     X(SHM, shm) X(SHM_OFFSET, shm_offset) X(BYTES, bytes) X(INPUTS, inputs) X(HANDOFF, handoff) \
     X(DEPTH, depth) X(NODES, nodes) X(OUTPUTS, outputs) X(STATE, state) X(SUMMARY, summary) \
     X(REPLACE, replace) X(VALUE, value) X(RESET, reset) \
-    X(SOURCE, source) X(PUBLIC, public) X(FILE, file) X(HEADERS, headers) X(CHECK, check) X(UNFINISHED, unfinished)
+    X(SOURCE, source) X(PUBLIC, public) X(FILE, file) X(HEADERS, headers) X(CHECK, check) X(UNFINISHED, unfinished) \
+    X(DIMS, dims) X(METRIC, metric) X(FIELDS, fields) X(IDS, ids) X(VECTORS, vectors) X(TO, to)
 /* clang-format on */
 #define PARAMS_KEY_ENUM(upper, lower) KEY_##upper,
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/sched/job_search.h"
 #include "daemon/sched/lane.h"
 
 void job_move(struct job *job, enum job_state state)
@@ -173,6 +174,8 @@ void job_end_early(struct job *job, enum job_fate fate, enum error_code code, co
         job->fate = JOB_UNDECIDED;
     job->aborts = true;
     run_cancel(&job->run);
+    if (job->search)
+        search_cancel(&job->search->search);
     job_end_after_round(job, fate, code, text);
 }
 
@@ -280,6 +283,8 @@ static void job_drive(struct job *job, bool change_waits)
         mark_unsaved(job);
     if (job->lane)
         lane_drive(job, on);
+    else if (starts && job->search)
+        job_search_start(job);
     else if (starts)
         run_set_limit(&job->run, limit_of(job));
 }

@@ -3,7 +3,8 @@
  *   job_make.c    makes and admits it         job_flags.c  steers it
  *   job.c         drives it to its one end    job_wait.c   tells those who wait for it
  *   job_memory.c  gives it device memory      job_table.c  finds and keeps it
- *   lane.c        drives it if it is a lane    job_rebind.c  binds it again */
+ *   lane.c        drives it if it is a lane    job_rebind.c  binds it again
+ *   job_search.c  makes its rounds into searches, if its op is index.search */
 #ifndef DAEMON_SCHED_JOB_H
 #define DAEMON_SCHED_JOB_H
 
@@ -67,7 +68,8 @@ struct job {
 
     struct run run;
     struct lane *lane;
-    struct access *live; /* of a live run, in place of its task's uses */
+    struct job_search *search; /* for index.search, until it ends; `run` then never reaches the card */
+    struct access *live;       /* of a live run, in place of its task's uses */
     /* Each is NULL if it needs none: its arrays and scratch; a lane's constants and a program's states; a
      * program's nodes; and an area that was too small, until its arrays have been moved. */
     struct allocation *area, *own, *image, *old_area;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/device/move.h"
-#include "daemon/sched/job.h"
+#include "daemon/sched/job_search.h"
 
 /* Outputs count twice, since one round's are kept while the next one's arrive. */
 static int charge_inline(struct job *job, uint64_t input_bytes, struct error *error)
@@ -27,6 +27,11 @@ int job_make_memory(struct job *job, bool is_express, struct error *error)
     const struct prepared *prepared = job->prepared;
     struct call *call = job->run.call;
     job->states_to_clear = prepared->own_states;
+    if (job_copies_outputs(job))
+        job->outputs = NULL;
+    if (job->op->is_search)
+        return charge_inline(job, prepared->input_bytes + prepared->constant_bytes, error) ||
+               job_search_make(job, error);
     if (prepared->constants | prepared->own_states) {
         job->own = allocation_make(job->task.user, prepared->own_bytes, prepared->constant_bytes, error);
         if (!job->own)
@@ -37,7 +42,6 @@ int job_make_memory(struct job *job, bool is_express, struct error *error)
     if (job_copies_outputs(job)) {
         call->output_bytes = 0;
         call->publishes = true;
-        job->outputs = NULL;
     }
     if (job->kind != JOB_LANE && call->input_bytes > CALL_SMALL_BYTES)
         call->input_bytes = 0;
@@ -48,6 +52,8 @@ int job_make_memory(struct job *job, bool is_express, struct error *error)
 
 char *job_inline_arrays(const struct job *job)
 {
+    if (job->search)
+        return job->kind == JOB_LANE ? job->search->constants : job->search->inputs;
     const struct allocation *allocation = job->kind == JOB_LANE ? job->own : job->area;
     return allocation && allocation->data ? allocation->data : job->run.outputs;
 }
@@ -59,6 +65,7 @@ void job_release_memory(struct job *job)
     allocation_release(job->own);
     allocation_release(job->image);
     allocation_release(job->old_area);
+    job_search_release(job);
     prepared_release(job->prepared);
     free(job->arriving);
     free(job->move);
@@ -223,6 +230,9 @@ static void on_fetched(void *context)
 void job_fetch_outputs(struct job *job)
 {
     job_move(job, JOB_COPYING);
-    allocation_copy(job->area, job->run.call->output_offset, job->arriving, job->output_bytes, on_fetched,
-                    job);
+    if (job->search)
+        on_fetched(job);
+    else
+        allocation_copy(job->area, job->run.call->output_offset, job->arriving, job->output_bytes, on_fetched,
+                        job);
 }

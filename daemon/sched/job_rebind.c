@@ -14,7 +14,7 @@ void job_rebinding_drop(struct job_rebinding *rebinding)
 static int make_room(const struct job *job, struct job_rebinding *rebinding, struct error *error)
 {
     const struct prepared *prepared = rebinding->prepared;
-    if (job->area ? job->area->size_bytes < prepared->area_bytes : !prepared->is_small) {
+    if (job->area ? job->area->size_bytes < prepared->area_bytes : !prepared->is_small && !job->search) {
         rebinding->area = allocation_make(job->task.user, prepared->area_bytes, 0, error);
         if (!rebinding->area)
             return -1;

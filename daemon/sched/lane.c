@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/sched/job_search.h"
 #include "proto/port.h"
 
 static struct lane *lanes[WORKER_LANES];
@@ -67,10 +68,8 @@ static void lane_settle(struct lane *lane)
 /* Whether the client has written the head word of the call that follows the first `calls`. */
 static bool is_written(const struct lane *lane, uint64_t calls)
 {
-    const struct call *call = lane->job->run.call;
-    uint64_t offset = calls % call->depth * LANE_STRIDE(call->input_bytes, call->output_bytes);
     uint32_t head[3];
-    return port_peek(lane->region->host + LANE_PLACES_OFFSET + offset, (uint32_t)calls + 1, head);
+    return port_peek(lane_place(lane, calls), (uint32_t)calls + 1, head);
 }
 
 bool lane_owes_calls(const struct lane *lane, uint64_t arrival)
@@ -116,6 +115,14 @@ static void on_cancel_answered(struct order *order, uint32_t value)
     later_schedule(&CONTAINER(order, struct lane, cancel)->job->task.advance);
 }
 
+static void send_order(struct lane *lane)
+{
+    if (lane->job->search)
+        lane_search_order(lane, &lane->order);
+    else
+        ring_send(lane->team, &lane->order);
+}
+
 static void turn_on(struct lane *lane)
 {
     struct call *call = lane->job->run.call;
@@ -130,7 +137,7 @@ static void turn_on(struct lane *lane)
                                  .payload = call,
                                  .payload_bytes = call->size_bytes + sizeof places,
                                  .answered = on_answered};
-    ring_send(lane->team, &lane->order);
+    send_order(lane);
 }
 
 static void want_crew(struct lane *lane, bool wants)
@@ -156,7 +163,7 @@ void lane_drive(struct job *job, bool on)
         lane->phase = LANE_TURNING_OFF;
         lane->counted = lane->calls_owed ? lane->counted : queue_next_arrival();
         lane->order = (struct order){.kind = ORDER_LANE_OFF, .slot = slot, .answered = on_answered};
-        ring_send(lane->team, &lane->order);
+        send_order(lane);
     } else if (lane->phase == LANE_SETTLING && job->aborts && !lane->cancelled) {
         lane->cancelled = true;
         lane->cancel = (struct order){.kind = ORDER_CANCEL, .slot = slot, .answered = on_cancel_answered};
@@ -178,6 +185,7 @@ static void settle_if_due(struct lane *lane)
 
 void lanes_poll(void)
 {
+    lane_search_poll();
     for (int word = 0; word < WORKER_LANES / 64; word++) {
         for (uint64_t left = watched[word]; left; left &= left - 1) {
             struct lane *lane = lanes[64 * word + __builtin_ctzll(left)];
@@ -231,10 +239,11 @@ bool lanes_are_active(void)
 
 void lane_tell_state(const struct lane *lane)
 {
+    bool is_parked = lane->job->search ? !lane_search_is_awake() : told_parked;
     /* An exchange, for its full fence: a client that still reads READY has already rung where was_called
      * looks. */
     if (lane->header)
-        (void)__atomic_exchange_n(&lane->header->state, told_parked ? LANE_PARKED : LANE_READY,
+        (void)__atomic_exchange_n(&lane->header->state, is_parked ? LANE_PARKED : LANE_READY,
                                   __ATOMIC_SEQ_CST);
 }
 

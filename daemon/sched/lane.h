@@ -42,6 +42,14 @@ static inline struct board *lane_board(const struct lane *lane)
     return &card.mapped->boards[WORKER_JOB_SLOTS + lane->number];
 }
 
+/* Of the call that follows the first `calls`. */
+static inline char *lane_place(const struct lane *lane, uint64_t calls)
+{
+    const struct call *call = lane->job->run.call;
+    return lane->region->host + LANE_PLACES_OFFSET +
+           calls % call->depth * LANE_STRIDE(call->input_bytes, call->output_bytes);
+}
+
 static inline uint64_t lane_bytes(const struct call *call)
 {
     return LANE_PLACES_OFFSET + call->depth * (uint64_t)LANE_STRIDE(call->input_bytes, call->output_bytes);
@@ -65,7 +73,7 @@ bool lane_owes_calls(const struct lane *lane, uint64_t arrival);
 uint64_t lane_calls(const struct lane *lane);
 /* Has lanes_poll follow its calls for as long as somebody waits for one. */
 void lane_watch(const struct lane *lane);
-/* Tells the client whether the worker is parked. */
+/* Tells the client whether it must wake whoever takes its calls. */
 void lane_tell_state(const struct lane *lane);
 /* Tells the client why the lane takes no more calls. */
 void lane_tell_closed(struct lane *lane, enum error_code code, const char *text);

@@ -5,6 +5,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/device/move.h"
+#include "daemon/index/search.h"
 #include "daemon/store/op_load.h"
 
 static void report(const struct op *op)
@@ -30,8 +31,10 @@ static int add_builtin(struct builtin builtin, struct error *error)
     if (op->is_internal)
         move_init(op->id);
     registry_add(op);
-    return signature_parse(&op->signature, builtin.name, builtin.source.data, builtin.source.size_bytes,
-                           error);
+    if (signature_parse(&op->signature, builtin.name, builtin.source.data, builtin.source.size_bytes, error))
+        return -1;
+    search_adopt_op(op);
+    return 0;
 }
 
 static void add_stored(const char *name)

@@ -66,6 +66,7 @@ struct field {
     enum field_kind kind;
     unsigned dtypes; /* bit (1 << dtype) for each that it can have */
     bool required;
+    bool is_name; /* a param that takes an index's name; no source can declare one */
     enum dtype_rule dtype_rule;
     int dtype_source; /* the earlier array that its dtype follows, unless DTYPE_RULE_LISTED */
 

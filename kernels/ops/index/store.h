@@ -1,0 +1,84 @@
+/* Finds the parts of a row. A squad is the threads that work on one row together. */
+#include "kernels/ops/index/layout.h"
+
+#if OP_ON_CARD
+#define INDEX_SQUAD 8
+
+OP_FUNCTION double squad_other(double value, int distance)
+{
+    return __shfl_xor_sync(0xffU << (op_thread() & 24), value, distance);
+}
+
+template <typename T> OP_FUNCTION T *index_in_memory(T *pointer)
+{
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
+#else
+#define INDEX_SQUAD 1
+#define squad_other(value, distance) (value)
+#define index_in_memory(pointer) (pointer)
+#endif
+
+#define INDEX_AT(type, address) index_in_memory((type *)(address))
+/* For what may lie on a desk, which the host writes anew for each scan. */
+#define INDEX_GIVEN(type, address) INDEX_AT(const volatile type, address)
+#define SQUAD_LANE ((unsigned)op_thread() % INDEX_SQUAD)
+#define SQUAD_EACH(i, begin, end)                                                                            \
+    for (unsigned i = (unsigned)(begin) + op_thread() / INDEX_SQUAD; i < (end); i += OP_WIDTH / INDEX_SQUAD)
+#define LANE_EACH(i, end) for (unsigned i = SQUAD_LANE; i < (end); i += INDEX_SQUAD)
+#define INDEX_EACH(i, end) for (unsigned i = (unsigned)op_thread(); i < (end); i += OP_WIDTH)
+
+OP_FUNCTION double squad_sum(double value)
+{
+    for (int distance = INDEX_SQUAD / 2; distance; distance /= 2)
+        value += squad_other(value, distance);
+    return value;
+}
+
+OP_FUNCTION double squad_max(double value)
+{
+    for (int distance = INDEX_SQUAD / 2; distance; distance /= 2)
+        value = fmax(value, squad_other(value, distance));
+    return value;
+}
+
+OP_FUNCTION unsigned index_min(unsigned a, unsigned b)
+{
+    return a < b ? a : b;
+}
+
+OP_FUNCTION char *row_block(const struct index_store *store, unsigned row)
+{
+    const unsigned long long *table = INDEX_AT(const unsigned long long, store->centre + 4 * store->pitch);
+    return INDEX_AT(char, table[row / INDEX_BLOCK_ROWS]);
+}
+
+OP_FUNCTION struct index_terms *row_terms(const struct index_store *store, char *block, unsigned row)
+{
+    return (struct index_terms *)(block + INDEX_TERMS_AT(store)) + row % INDEX_BLOCK_ROWS;
+}
+
+OP_FUNCTION long long *row_column(const struct index_store *store, char *block, unsigned row, unsigned column)
+{
+    return (long long *)(block + INDEX_COLUMN_AT(store, column)) + row % INDEX_BLOCK_ROWS;
+}
+
+OP_FUNCTION char *row_vector(const struct index_store *store, char *block, unsigned row)
+{
+    return block + INDEX_VECTORS_AT(store) + row % INDEX_BLOCK_ROWS * store->vector_bytes;
+}
+
+OP_FUNCTION float vector_element(bool is_f16, const void *vector, unsigned i)
+{
+    return is_f16 ? op_from_f16(((const unsigned short *)vector)[i]) : ((const float *)vector)[i];
+}
+
+/* On a card a strip's codes lie step by step, so that a warp reads them in whole lines. */
+OP_FUNCTION signed char *row_code(const struct index_store *store, char *block, unsigned row, unsigned i)
+{
+    unsigned place = row % INDEX_BLOCK_ROWS, within = OP_ON_CARD ? place % INDEX_STRIP_ROWS : 0;
+    if (OP_ON_CARD)
+        i = (i / INDEX_STEP_BYTES * INDEX_STRIP_ROWS + within) * INDEX_STEP_BYTES + i % INDEX_STEP_BYTES;
+    return (signed char *)block + (place - within) * store->pitch + i;
+}
