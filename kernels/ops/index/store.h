@@ -11,7 +11,7 @@ OP_FUNCTION double squad_other(double value, int distance)
 
 template <typename T> OP_FUNCTION T *index_in_memory(T *pointer)
 {
-    __builtin_assume(__isGlobal(pointer));
+    __builtin_assume(__isGlobal((const void *)pointer));
     return pointer;
 }
 #else
