@@ -26,18 +26,21 @@ from .errors import (
     UnknownMethod,
     Unreachable,
 )
+from .index import AsyncIndex, AsyncSearchLane, Index, SearchLane
 from .job import AsyncJob, Job
 from .lane import AsyncLane, Lane
 from .program import Program, Value
 from .region import Region
-from .results import BufferInfo, Progress, Snapshot
+from .results import BufferInfo, IndexInfo, Progress, Snapshot
 
 __version__ = VERSION
 
 __all__ = [
     "AsyncClient",
+    "AsyncIndex",
     "AsyncJob",
     "AsyncLane",
+    "AsyncSearchLane",
     "BadArgument",
     "BadRequest",
     "BufferInfo",
@@ -50,6 +53,8 @@ __all__ = [
     "Disconnected",
     "Error",
     "Exists",
+    "Index",
+    "IndexInfo",
     "Job",
     "Lane",
     "Limit",
@@ -60,6 +65,7 @@ __all__ = [
     "Progress",
     "ProtocolError",
     "Region",
+    "SearchLane",
     "Snapshot",
     "Stale",
     "Stopping",

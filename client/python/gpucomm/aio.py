@@ -1,21 +1,23 @@
 """The asyncio client. Its methods are those of client.py, where they are described."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _buffers, _plans
+from . import _buffers, _indexes, _plans
 from ._arrays import Array
 from ._asynchronous import AsyncLink, AsyncSession
 from ._link import SocketPath
 from ._plans import Args
+from ._schema import Schema
+from .index import AsyncIndex
 from .job import AsyncJob
 from .lane import AsyncLane, Form, lane_params, open_lane
 from .program import Program, define, new_program
 from .region import Region, Shape, open_region
-from .results import BufferInfo, Progress, Snapshot
+from .results import BufferInfo, IndexInfo, Progress, Snapshot
 
 
 class AsyncClient:
@@ -171,6 +173,26 @@ class AsyncClient:
 
     async def buffers(self) -> list[BufferInfo]:
         return await self._perform(_plans.pages("buffer.list", "id"))
+
+    async def create_index(
+        self,
+        name: str,
+        dims: int,
+        dtype: DTypeLike = "f32",
+        *,
+        metric: str = "l2",
+        fields: Sequence[str] = (),
+        keep: bool = False,
+        shared: bool = False,
+    ) -> AsyncIndex:
+        form = _indexes.form(dims, dtype, metric, fields)
+        return AsyncIndex(self, name, await self._perform(_indexes.create(name, form, keep, shared)))
+
+    async def index(self, name: str) -> AsyncIndex:
+        return AsyncIndex(self, name, Schema(await self._perform(_indexes.describe(name))))
+
+    async def indexes(self) -> list[IndexInfo]:
+        return await self._perform(_plans.call("index.list"))
 
     async def region(self, size: int) -> Region:
         return await self._perform(open_region(size))

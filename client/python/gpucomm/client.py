@@ -1,23 +1,25 @@
 """The blocking client."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _buffers, _plans
+from . import _buffers, _indexes, _plans
 from ._arrays import Array
 from ._blocking import BlockingLink, BlockingSession, Pending
 from ._link import SocketPath
 from ._native import try_run
 from ._plans import Args
+from ._schema import Schema
 from .errors import BadArgument
+from .index import Index
 from .job import Job
 from .lane import Form, Lane, lane_params, open_lane
 from .program import Program, define, new_program
 from .region import Region, Shape, open_region
-from .results import BufferInfo, Progress, Snapshot
+from .results import BufferInfo, IndexInfo, Progress, Snapshot
 
 
 class Client:
@@ -221,6 +223,28 @@ class Client:
 
     def buffers(self) -> list[BufferInfo]:
         return self._perform(_plans.pages("buffer.list", "id"))
+
+    def create_index(
+        self,
+        name: str,
+        dims: int,
+        dtype: DTypeLike = "f32",
+        *,
+        metric: str = "l2",
+        fields: Sequence[str] = (),
+        keep: bool = False,
+        shared: bool = False,
+    ) -> Index:
+        """Makes an empty index. `fields` names up to four integers of each row, for searches to filter on."""
+        form = _indexes.form(dims, dtype, metric, fields)
+        return Index(self, name, self._perform(_indexes.create(name, form, keep, shared)))
+
+    def index(self, name: str) -> Index:
+        """Opens an index that exists."""
+        return Index(self, name, Schema(self._perform(_indexes.describe(name))))
+
+    def indexes(self) -> list[IndexInfo]:
+        return self._perform(_plans.call("index.list"))
 
     def region(self, size: int) -> Region:
         """Opens `size` bytes that the card copies to and from directly."""

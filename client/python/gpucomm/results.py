@@ -38,6 +38,20 @@ class BufferInfo(TypedDict):
     rolled_back: bool
 
 
+class IndexInfo(TypedDict):
+    name: str
+    owner: str
+    dims: int
+    dtype: str
+    metric: str
+    fields: list[str]
+    rows: int
+    bytes: int
+    keep: bool
+    shared: bool
+    loading: bool
+
+
 class Snapshot(NamedTuple):
     """A live read: the data, and the finished rounds of the job that is writing it, if one is."""
 
