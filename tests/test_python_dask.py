@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support.package import gpucomm
+from support.python_index import Model
 from support.rpc import eventually
 
 distributed = pytest.importorskip("distributed")
@@ -23,10 +24,18 @@ class Cluster:
     def __init__(self, client, daemons):
         self.client = client
         self.daemons = dict(zip(sorted(client.nthreads()), daemons, strict=True))
+        self.sockets = {worker: daemon.socket for worker, daemon in self.daemons.items()}
 
     def spread(self, source, *args):
-        sockets = {worker: daemon.socket for worker, daemon in self.daemons.items()}
-        return dask.ShardedMatrix(self.client, source, *args, sockets=sockets)
+        return dask.ShardedMatrix(self.client, source, *args, sockets=self.sockets)
+
+    def create_index(self, **options):
+        return dask.ShardedIndex.create(
+            self.client, "rows", 6, fields=["tenant", "year"], sockets=self.sockets, **options
+        )
+
+    def indexes(self):
+        return [daemon.connect().call("index.list") for daemon in self.daemons.values()]
 
     def beside(self, shard):
         return self.daemons[shard.worker]
@@ -114,6 +123,66 @@ def test_any_op_runs_and_a_changed_shard_is_not_rebuilt(cluster, tmp_path):
                 written.run("reduce", "x")
             with pytest.raises(dask.ShardLost, match="rows 3 to 5 .* changed in the source"):
                 changed.run("reduce", "x")
+
+
+def test_a_kept_index_stays_exact_across_restarts(cluster, monkeypatch):
+    monkeypatch.setattr("gpucomm._schema.PART_BYTES", 600)
+    model, (first, second, _) = Model("dot"), cluster.daemons.values()
+    with cluster.create_index(metric="dot", keep=True) as index:
+        model.change_and_check(index)
+        with pytest.raises(gpucomm.BadArgument, match="id 2 .* not finite"):
+            index.upsert([0, 1, 2], [[0] * 6, [0] * 6, [np.inf] * 6], {"tenant": 0, "year": 0})
+        first.crash_and_restart()
+        model.change_and_check(index)
+        assert len(index) == len(model.rows)
+        assert min(shard["rows"] for (shard,) in cluster.indexes()) > len(index) / 5
+        second.kill()
+        for use in len, model.check:
+            with pytest.raises(dask.ShardLost, match="2-of-3"):
+                use(index)
+        second.start()
+        model.check(index)
+    with pytest.raises(gpucomm.Exists):
+        cluster.create_index()
+    moved = dict(zip(cluster.sockets, reversed(cluster.sockets.values()), strict=True))
+    with dask.ShardedIndex(cluster.client, "rows", sockets=moved) as index:
+        model.change_and_check(index)
+        index.delete()
+    assert cluster.indexes() == [[], [], []]
+
+
+def test_a_lost_index_is_made_again_without_its_old_shards(cluster):
+    first, _, third = cluster.daemons.values()
+    third.kill()
+    with pytest.raises(gpucomm.Unreachable):
+        cluster.create_index()
+    third.start()
+    with pytest.raises(gpucomm.NotFound):
+        dask.ShardedIndex(cluster.client, "rows", sockets=cluster.sockets)
+    with cluster.create_index(keep=True) as old:
+        Model("l2").upsert(old)
+        first.kill()
+        old.delete()
+    away = {worker: cluster.sockets.pop(worker) for worker in list(cluster.sockets)[:1]}
+    with cluster.create_index() as new:
+        (model := Model("l2")).change_and_check(new)
+    first.start()
+    with dask.ShardedIndex(cluster.client, "rows", sockets=cluster.sockets | away) as index:
+        model.check(index)
+        third.crash_and_restart()
+        with pytest.raises(dask.ShardLost, match="2-of-2"):
+            index.search(QUERIES)
+
+
+@pytest.mark.slow
+@pytest.mark.deadline(180)
+def test_another_worker_reaches_a_killed_workers_index(cluster_of_processes):
+    cluster, model = cluster_of_processes, Model("l2")
+    cluster.sockets = dict.fromkeys(cluster.sockets, next(iter(cluster.sockets.values())))
+    with cluster.create_index() as index:
+        model.change_and_check(index)
+        os.kill(cluster.client.run(os.getpid)[max(cluster.sockets)], signal.SIGKILL)
+        model.change_and_check(index)
 
 
 @pytest.mark.slow

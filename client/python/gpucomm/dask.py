@@ -1,16 +1,13 @@
-"""A matrix spread by rows over the daemons beside a Dask cluster's workers. It needs `gpucomm[dask]`.
+"""Data spread over the daemons beside a Dask cluster's workers. It needs `gpucomm[dask]`.
 
-Shards are temp buffers, so they end with the worker that holds them. Calls go straight to the workers and not
-through the task graph, which would move a task away from its shard or wait for a dead worker for ever.
+The matrix is here. Its shards are temp buffers, so they end with the worker that holds them.
 """
 
-import asyncio
 import os
 import threading
 import uuid
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -21,20 +18,15 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import errors
 from ._arrays import Array, as_array, parse_dtype, widened
+from ._dask_index import ShardedIndex
+from ._dask_workers import LOSSES, ShardLost, Sockets, Workers, merge_best
 from ._plans import Args
 from .client import Client
 
+__all__ = ["Shard", "ShardLost", "ShardedIndex", "ShardedMatrix"]
+
 PIECE_BYTES = 32 << 20  # of a source, in memory at a time for each shard
 REBUILDS = 2  # of one shard within one call
-
-# What a dead worker (OSError) or a dead or restarted daemon gives.
-_LOSSES = (OSError, errors.Stale, errors.DeviceFault, errors.Stopping)
-
-
-class ShardLost(errors.Error):
-    """Part of the matrix is gone and cannot be rebuilt, so there is no answer."""
-
-    code = "SHARD_LOST"
 
 
 @dataclass
@@ -49,30 +41,6 @@ class Shard:
 
 
 # On the workers.
-
-_clients: dict[tuple[str, str], Client] = {}
-
-
-async def _on_worker(
-    key: str, socket: str | None, task: Callable[..., Any], *args: Any, dask_worker: Any
-) -> Any:
-    """Runs a task off the worker's event loop, with this matrix's connection to the worker's daemon."""
-
-    def perform() -> Any:
-        place = key, dask_worker.address
-        try:
-            if place not in _clients:
-                _clients[place] = Client(socket)
-            return task(_clients[place], *args)
-        except errors.Error as error:
-            return error  # Dask would log a raised one as a failure of its own
-
-    return await asyncio.to_thread(perform)
-
-
-def _disconnect(key: str, dask_worker: Any) -> None:
-    if client := _clients.pop((key, dask_worker.address), None):
-        client.close()
 
 
 def _create(client: Client, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
@@ -129,22 +97,18 @@ class ShardedMatrix:
         source: Any,
         dtype: DTypeLike | None = None,
         *,
-        sockets: Mapping[str, str | os.PathLike[str]] | None = None,
+        sockets: Sockets = None,
     ) -> None:
-        self._cluster = cluster
+        self._workers = Workers(cluster, sockets)
         self._path = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else None
         self._source = np.load(self._path, mmap_mode="r") if self._path else source
-        self._sockets = (
-            None if sockets is None else {worker: os.fspath(path) for worker, path in sockets.items()}
-        )
-        self._key = uuid.uuid4().hex
         self._lock = threading.Lock()
         self._changed = self._closed = False
         self.shape: tuple[int, ...] = tuple(self._source.shape)
         self.dtype = widened(self._source.dtype) if dtype is None else parse_dtype(dtype)
         if not self.shape:
             raise errors.BadArgument("the source has no rows to spread")
-        count = max(1, min(len(self._workers()), self.shape[0]))
+        count = max(1, min(len(self._workers.addresses()), self.shape[0]))
         cuts = [self.shape[0] * index // count for index in range(count + 1)]
         self.shards = [Shard(cuts[index], cuts[index + 1]) for index in range(count)]
         self._threads = ThreadPoolExecutor(count)
@@ -154,37 +118,25 @@ class ShardedMatrix:
             self.close()
             raise
 
-    def _workers(self) -> list[str]:
-        return sorted(
-            name for name in self._cluster.nthreads() if self._sockets is None or name in self._sockets
-        )
-
-    def _ask(self, worker: str, task: Callable[..., Any], *args: Any) -> Any:
-        socket = self._sockets and self._sockets[worker]
-        result = self._cluster.run(_on_worker, self._key, socket, task, *args, workers=[worker])[worker]
-        if isinstance(result, errors.Error):
-            raise result
-        return result
-
     def _load(self, shard: Shard, worker: str) -> BaseException | None:
         """Gives the reason if the worker or its daemon is gone. A shard is recorded only once it is whole."""
         name, checksum = f"shard-{uuid.uuid4().hex}", 0
         row_elements = int(np.prod(self.shape[1:]))
         step = max(1, PIECE_BYTES // max(1, row_elements * self.dtype.itemsize))
         try:
-            self._ask(worker, _create, name, self.dtype, (shard.stop - shard.start, *self.shape[1:]))
-        except _LOSSES as error:
+            self._workers.ask(worker, _create, name, self.dtype, (shard.stop - shard.start, *self.shape[1:]))
+        except LOSSES as error:
             return error
         for start in range(shard.start, shard.stop, step):
             stop = min(start + step, shard.stop)
             rows = (self._path, start, stop) if self._path else as_array(self._source[start:stop], self.dtype)
             try:
                 offset = (start - shard.start) * row_elements
-                checksum = self._ask(worker, _write, name, rows, self.dtype, offset, checksum)
-            except _LOSSES as error:
+                checksum = self._workers.ask(worker, _write, name, rows, self.dtype, offset, checksum)
+            except LOSSES as error:
                 return error
         if shard.checksum not in (None, checksum):
-            self._ask(worker, Client.delete, name)
+            self._workers.ask(worker, Client.delete, name)
             raise ShardLost(
                 f"rows {shard.start} to {shard.stop - 1} were lost, and have changed in the source"
             )
@@ -193,7 +145,7 @@ class ShardedMatrix:
 
     def _rebuild(self) -> None:
         """Loads each lost shard beside the worker that has the fewest."""
-        workers, reason = self._workers(), "the cluster has no workers"
+        workers, reason = self._workers.addresses(), "the cluster has no workers"
         for shard in self.shards:
             if shard.worker not in workers:
                 shard.worker = None
@@ -218,8 +170,8 @@ class ShardedMatrix:
             return False
         for shard in self.shards:
             try:
-                listed = self._ask(str(shard.worker), Client.ops)
-            except _LOSSES:
+                listed = self._workers.ask(str(shard.worker), Client.ops)
+            except LOSSES:
                 shard.worker = None
                 continue
             kinds = [
@@ -235,8 +187,10 @@ class ShardedMatrix:
 
     def _run_shard(self, shard: Shard, op: str, args: dict[str, Any], argument: str) -> Any:
         try:
-            return self._ask(str(shard.worker), _run, op, {**args, argument: shard.buffer}, shard.buffer)
-        except _LOSSES as error:
+            return self._workers.ask(
+                str(shard.worker), _run, op, {**args, argument: shard.buffer}, shard.buffer
+            )
+        except LOSSES as error:
             shard.worker = None
             return error
 
@@ -271,17 +225,15 @@ class ShardedMatrix:
     def knn(self, query: ArrayLike, k: int = 10, metric: str = "l2") -> dict[str, Array]:
         """The `ids` and `scores` that one daemon would give for the whole matrix."""
         parts = self.run("knn", "data", query=query, k=k, metric=metric)
-        pairs = zip(parts, self.shards, strict=True)
-        ids = np.concatenate([np.where(p["ids"] < 0, -1, p["ids"] + s.start) for p, s in pairs], axis=-1)
-        scores = np.concatenate([part["scores"] for part in parts], axis=-1)
-        best = np.lexsort((ids, scores if metric == "l2" else -scores, ids < 0), axis=-1)[..., :k]
-        return {"ids": np.take_along_axis(ids, best, -1), "scores": np.take_along_axis(scores, best, -1)}
+        for part, shard in zip(parts, self.shards, strict=True):
+            part["ids"] = np.where(part["ids"] < 0, -1, part["ids"] + shard.start)
+        return merge_best(parts, metric)
 
     def close(self) -> None:
         """Frees every shard."""
         with self._lock:
-            if not self._closed and self._cluster.status == "running":
-                self._cluster.run(_disconnect, self._key, on_error="ignore")
+            if not self._closed:
+                self._workers.disconnect()
             self._closed = True
             self._threads.shutdown()
 
