@@ -1,4 +1,4 @@
-# The tests of gpucomm.onnx. Debian has no onnxscript or ONNX Runtime, so they come from PyPI, at fixed versions.
+# The tests that need models. Debian has no onnxscript, ONNX Runtime or tokenizers, so they come from PyPI, at fixed versions.
 
 ONNX_ENV ?= $(BUILD)/onnx-env
 

@@ -9,7 +9,7 @@ packages_of() {
     build) echo gcc libc6-dev binutils pkg-config libuv1-dev libmsgpack-dev libsystemd-dev libinih-dev zlib1g-dev \
         libbsd-dev libsqlite3-dev libjansson-dev ;;
     test) echo python3 python3-pytest python3-numpy python3-msgpack python3-pynvim python3-faiss python3-venv \
-        python3-pip python3-setuptools python3-wheel python3-dev python3-distributed gunicorn \
+        python3-pip python3-setuptools python3-wheel python3-dev python3-distributed \
         python3-pandas python3-scipy python3-prometheus-client python3-matplotlib python3-sklearn neovim git man-db mount ;;
     lint) echo clang-format clang-tidy shellcheck python3-venv ;;
     fuzz) echo clang libclang-rt-dev python3-msgpack ;;
