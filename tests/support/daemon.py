@@ -111,7 +111,7 @@ class Daemon:
             self._clients.pop().close()
 
     def clean(self):
-        """Ends every job, and removes every buffer, program and loaded op."""
+        """Ends every job, and removes every buffer, index, program and loaded op."""
         self.close_clients()
         with Client(self.socket) as client:
             jobs = [job["job"] for job in client.call("job.list") if job["state"] not in ENDED]
@@ -119,6 +119,8 @@ class Daemon:
                 client.reply(msgid)
             for buffer in client.call("buffer.list"):
                 client.reply(client.send("buffer.delete", name=buffer["name"]))  # a temp one may be gone
+            for index in client.call("index.list"):
+                client.call("index.delete", name=index["name"])
             for op in client.call("op.list"):
                 if op.get("program"):
                     client.call("program.delete", name=op["name"])

@@ -181,6 +181,8 @@ class ShardedIndex:
         return merge_best(_each(search, self.shards), self._schema.metric)
 
     def __len__(self) -> int:
+        # A read waits for a shard that is loading, and fails for one that could not load.
+        _each(lambda shard: self._ask(shard, "index.read", {"name": shard, "ids": []}), self.shards)
         reached = self._look()
         return sum(self._reach(shard, reached)[1]["rows"] for shard in self.shards)
 

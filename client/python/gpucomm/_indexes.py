@@ -37,6 +37,12 @@ def describe(name: str) -> Plan[IndexInfo]:
     raise NotFound(f"there is no index {name!r}")
 
 
+def count(name: str) -> Plan[int]:
+    """The list does not wait for an index to load, or fail for one that could not. A read does."""
+    yield from call("index.read", name=name, ids=[])
+    return (yield from describe(name))["rows"]
+
+
 def upsert(name: str, schema: Schema, ids: ArrayLike, vectors: ArrayLike, fields: Fields) -> Plan[None]:
     rows = schema.rows(ids, vectors, fields)
     for part in schema.parts(len(rows.ids)):

@@ -195,7 +195,7 @@ class Index(_IndexBase["Client"]):
         self._client._perform(call("index.delete", name=self.name))
 
     def __len__(self) -> int:
-        return self.describe()["rows"]
+        return self._client._perform(_indexes.count(self.name))
 
     def __bool__(self) -> bool:
         """True even with no rows, so that `index or ...` asks the daemon nothing."""

@@ -50,6 +50,7 @@ class IndexInfo(TypedDict):
     keep: bool
     shared: bool
     loading: bool
+    error: str | None
 
 
 class Snapshot(NamedTuple):
