@@ -1,10 +1,12 @@
 """The PyTorch baselines, on the device named by the one argument. Started by run.py.
 
 A command without a matrix's shape doubles 1 KiB; with one it finds the top 10 by dot product. Either way the
-input starts on the host and the outputs end there. `model` and `batch` take a model's number instead.
+input starts on the host and the outputs end there. `model` and `batch` take a model's number instead, and
+the `index` commands the three numbers of harness.corpus.Answers.
 """
 
 import functools
+import gc
 import multiprocessing
 import sys
 import threading
@@ -15,7 +17,8 @@ from typing import Any
 import numpy
 import torch
 
-from harness import cases
+from harness import cases, torch_index
+from harness.corpus import Answers
 from harness.figures import Figure, Figures, single
 from harness.peer import doubling_cases, random_rows, serve, watch
 from harness.processes import device_memory_mib
@@ -65,6 +68,9 @@ class Search:
         return bool(abs(scores - best).max() < 1e-3 and abs(exact[ids] - best).max() < 1e-3)
 
 
+Work = Doubling | Search | torch_index.Cosines
+
+
 @functools.cache
 def work_for(*shape: int) -> Doubling | Search:
     return Search(*shape) if shape else Doubling()
@@ -86,9 +92,10 @@ def capture(enqueue: Callable[[], object]) -> Any:
 class Caller:
     """The routes by which PyTorch can do one piece of work."""
 
-    def __init__(self, work: Doubling | Search) -> None:
+    def __init__(self, work: Work) -> None:
         self.work = work
-        self.input = torch.empty(work.cases[0][0].shape, dtype=torch.float32, pin_memory=ON_CARD)
+        first = torch.from_numpy(work.cases[0][0])
+        self.input = torch.empty(first.shape, dtype=first.dtype, pin_memory=ON_CARD)
         self.input_view = self.input.numpy()
         self.input_view[:] = work.cases[0][0]
         self.device_input = self.input.to(DEVICE, copy=True)
@@ -144,10 +151,9 @@ def graph(seconds: float, *shape: int) -> Figures:
     return {"time": caller.measure(caller.capture(), seconds)}
 
 
-def crowd(seconds: float, processes: int, *shape: int) -> Figures:
-    """The time between answers, and the device memory before any graph. Needs a process new to CUDA."""
-    work = work_for(*shape)
-    routes = ("eager", "graph") if ON_CARD else ("eager",)
+def time_crowd(seconds: float, processes: int, work: Work, routes: tuple[str, ...]) -> Figures:
+    """The time between answers, and the first route's device memory. Needs a process new to CUDA."""
+    routes = routes if ON_CARD else ("eager",)
     context = multiprocessing.get_context("fork")
     barrier = context.Barrier(processes + 1, timeout=CROWD_TIMEOUT_S)
     rates = context.RawArray("d", processes)
@@ -182,7 +188,7 @@ def crowd(seconds: float, processes: int, *shape: int) -> Figures:
             barrier.wait()
             barrier.wait()
             figures[name] = single(1e6 / sum(rates), "µs")
-            if name == "eager":
+            if name == routes[0]:
                 figures["memory"] = single(device_memory_mib() - before_mib if ON_CARD else 0, "MiB")
             barrier.wait()
     except threading.BrokenBarrierError:
@@ -190,6 +196,41 @@ def crowd(seconds: float, processes: int, *shape: int) -> Figures:
     finally:
         for process in members:
             process.join(CROWD_TIMEOUT_S)
+    return figures
+
+
+def crowd(seconds: float, processes: int, *shape: int) -> Figures:
+    return time_crowd(seconds, processes, work_for(*shape), ("eager", "graph"))
+
+
+def index_crowd(seconds: float, processes: int, batch: int, *files: int) -> Figures:
+    work = torch_index.Cosines(Answers(*files), DEVICE)
+    work.set_batch(batch)
+    return time_crowd(seconds, processes, work, ("graph",))
+
+
+def free_card() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def index_solve(seconds: float, *files: int) -> Figures:
+    torch_index.solve(Answers(*files), DEVICE)
+    free_card()
+    return {}
+
+
+def index(seconds: float, *words: int) -> Figures:
+    """After the files come the sizes of batch to try. Gives the time for each query."""
+    work, figures = torch_index.Cosines(Answers(*words[:3]), DEVICE), {}
+    for batch in words[3:]:
+        work.set_batch(batch)
+        for route, work.by_blocks in (("topk", False), ("blocks", True)):
+            caller = Caller(work)
+            figure = caller.measure(caller.capture() if ON_CARD else caller.pinned, seconds)
+            figures[f"{route}-{batch}"] = figure.times(1 / batch)
+    del work, caller
+    free_card()
     return figures
 
 
@@ -248,4 +289,5 @@ def batch(seconds: float, number: int) -> Figures:
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    serve({"eager": eager, "graph": graph, "crowd": crowd, "model": model, "batch": batch})
+    commands = (eager, graph, crowd, model, batch, index, index_solve, index_crowd)
+    serve({command.__name__.replace("_", "-"): command for command in commands})

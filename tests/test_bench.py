@@ -1,5 +1,6 @@
 """The benchmark harness: a small run on the cpu back end, its verdicts and the page that it writes."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -11,11 +12,13 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "bench"))
 
+from harness import indexes
+from harness.corpus import Answers, Corpus
 from harness.figures import Figure
 from harness.measurements import BASELINES, OURS
 from harness.processes import Failed, Program, Skipped
 from harness.rows import ROWS, judge
-from harness.session import ROOT
+from harness.session import ROOT, Session
 from harness.table import tally
 
 pytestmark = pytest.mark.host
@@ -39,7 +42,13 @@ def test_every_row_runs_on_the_cpu_and_none_passes_for_a_gpu_result(build, tmp_p
     assert list(rows) == list(ROW)
     without_figure = {name for name, row in rows.items() if not row["ours"]}
     without_figure -= {name for name in without_figure if "onnx" in rows[name]["skipped"].get("ours", "")}
-    assert without_figure == {"knn-crowd-memory", "gpu-idle", "neighbour-parked", "neighbour-resident"}
+    assert without_figure == {
+        "knn-crowd-memory",
+        "index-crowd-memory",
+        "gpu-idle",
+        "neighbour-parked",
+        "neighbour-resident",
+    }
     assert all(row["holds"] is None for row in rows.values())
     assert rows["lane"]["skipped"] == {"baseline": "needs a GPU"}
 
@@ -59,6 +68,23 @@ def test_a_hung_program_fails_its_rows_and_no_others(build, tmp_path):
 def test_a_program_that_fails_is_quoted(build):
     with pytest.raises(Failed, match="no command is named nonsense"):
         Program([build / "bench-core"], os.environ).ask(["nonsense", 0], 30)
+
+
+@pytest.mark.parametrize("fault", ["score", "row"])
+def test_a_wrong_answer_from_an_index_fails_its_row(build, fault):
+    with contextlib.closing(Session(build, "cpu", 0.01, 30)) as session:
+        task = indexes.solved(session, Corpus(2000), 1)
+        indexes.fill(session, task, "rows", "f16")
+        assert indexes.time_one(session, task, "rows")["time"].samples >= 3
+        expected = Answers(*task.numbers)
+        if fault == "score":
+            expected.scores[0, 9] += 1e-5
+        else:
+            # The index still has the row that was the best, with the right score, but the file does not.
+            expected.rows[expected.best[0, 0]] = expected.rows[expected.best[0, 9]]
+            expected.best[0, 0] = expected.best[0, 9]
+        with pytest.raises(Failed, match="wrong result"):
+            indexes.time_one(session, task, "rows")
 
 
 def test_rows_and_measurements_match():

@@ -18,6 +18,7 @@ extern gpucomm *client;
 
 void client_check(int code, const char *call);
 gpucomm *client_open(void);
+gpucomm *client_open_spinning(int spin_us);
 /* The data of an output, which must have this dtype and size. */
 const void *client_output(const gpucomm_value *outputs, const char *name, gpucomm_dtype dtype, size_t count);
 
@@ -65,7 +66,10 @@ struct crowd {
 };
 
 struct crowd *crowd_open(void);
-/* Returns once the new member has had an answer. */
+/* A member's life: it connects, and counts its answers in `calls` until `stop`. */
+typedef void crowd_function(struct crowd *crowd, struct crowd_member *member, void *context);
+/* These return once the new member has had an answer. */
+void crowd_start(struct crowd *crowd, crowd_function *serve, void *context);
 void crowd_add(struct crowd *crowd, const struct work *work);
 void crowd_stop(struct crowd *crowd);
 void crowd_close(struct crowd *crowd);
@@ -90,6 +94,11 @@ void run_load(const struct command *command);
 void run_loading(const struct command *command);
 void run_alternating(const struct command *command);
 void run_replace(const struct command *command);
+void run_index_fill(const struct command *command);
+void run_index_delete(const struct command *command);
+void run_index_one(const struct command *command);
+void run_index_scan(const struct command *command);
+void run_index_crowd(const struct command *command);
 void run_recovery(const struct command *command);
 
 #endif

@@ -19,9 +19,8 @@ struct crowd *crowd_open(void)
     return crowd;
 }
 
-static void serve_as_member(struct crowd *crowd, struct crowd_member *member, const struct work *work)
+static void serve_as_caller(struct crowd *crowd, struct crowd_member *member, void *work)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     client = client_open();
     struct caller caller;
     caller_open(&caller, work);
@@ -46,7 +45,7 @@ static size_t calls_of(const struct crowd_member *member)
     return __atomic_load_n(&member->calls, __ATOMIC_RELAXED);
 }
 
-void crowd_add(struct crowd *crowd, const struct work *work)
+void crowd_start(struct crowd *crowd, crowd_function *serve, void *context)
 {
     if (crowd->size == CROWD_MAX)
         measure_fail("a crowd has at most %d processes", CROWD_MAX);
@@ -55,7 +54,8 @@ void crowd_add(struct crowd *crowd, const struct work *work)
     if (pid < 0)
         measure_fail("cannot start a client process");
     if (pid == 0) {
-        serve_as_member(crowd, member, work);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        serve(crowd, member, context);
         _exit(0);
     }
     member->pid = pid;
@@ -64,6 +64,11 @@ void crowd_add(struct crowd *crowd, const struct work *work)
             measure_fail("a client process failed as it started");
         measure_sleep(0.001);
     }
+}
+
+void crowd_add(struct crowd *crowd, const struct work *work)
+{
+    crowd_start(crowd, serve_as_caller, (void *)work);
 }
 
 void crowd_stop(struct crowd *crowd)

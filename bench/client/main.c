@@ -4,7 +4,7 @@
 #include "bench/client/client.h"
 
 gpucomm *client;
-static int spin_us;
+static int usual_spin_us;
 
 void client_check(int code, const char *call)
 {
@@ -12,7 +12,7 @@ void client_check(int code, const char *call)
         measure_fail("%s, from %.40s", gpucomm_error(), call);
 }
 
-gpucomm *client_open(void)
+gpucomm *client_open_spinning(int spin_us)
 {
     gpucomm_options options = GPUCOMM_OPTIONS;
     gpucomm *connection;
@@ -20,6 +20,11 @@ gpucomm *client_open(void)
     options.spin_us = spin_us;
     CHECK(gpucomm_open(&options, &connection));
     return connection;
+}
+
+gpucomm *client_open(void)
+{
+    return client_open_spinning(usual_spin_us);
 }
 
 const void *client_output(const gpucomm_value *outputs, const char *name, gpucomm_dtype dtype, size_t count)
@@ -54,9 +59,14 @@ int main(int argc, char **argv)
                                                  {"loading", run_loading},
                                                  {"alternating", run_alternating},
                                                  {"replace", run_replace},
+                                                 {"index-fill", run_index_fill},
+                                                 {"index-delete", run_index_delete},
+                                                 {"index-one", run_index_one},
+                                                 {"index-scan", run_index_scan},
+                                                 {"index-crowd", run_index_crowd},
                                                  {"recovery", run_recovery},
                                                  {NULL, NULL}};
-    spin_us = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 0;
+    usual_spin_us = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 0;
     client = client_open();
     command_serve(table);
     gpucomm_close(client);

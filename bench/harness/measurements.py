@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from harness import models
+from harness import indexes, models
 from harness.figures import Figure, Figures, fastest, single
 from harness.peer import percentiles
 from harness.processes import Failed, ask_driver, device_memory_mib, time_command
@@ -248,7 +248,7 @@ def parked_neighbour(session: Session) -> Figures:
 
 def recovery(session: Session) -> Figures:
     # With no other context open, the restart includes whatever the driver has to do again.
-    session.stop("cuda")
+    session.stop("cuda", indexes.PEER)
     return session.ask("client", "recovery", slow=2)
 
 
@@ -269,6 +269,7 @@ BASELINES: dict[str, Measure] = {
     "torch-graph-scale": torch_graph,
     "torch-crowd": torch_crowd,
     **models.BASELINES,
+    **indexes.BASELINES,
     "launch": launch_routes,
     "exchange": lambda session: session.ask("cuda", "exchange"),
     "launched-chain": launched_chain,
@@ -278,6 +279,7 @@ BASELINES: dict[str, Measure] = {
 }
 
 OURS: dict[str, Measure] = {
+    **indexes.OURS,
     "knn-crowd": search_crowd,
     "knn-crowd-lanes": lambda session: crowd(session, *search_words(session, "lane", "100k")),
     "knn-100k": partial(search, size="100k"),

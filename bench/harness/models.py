@@ -83,7 +83,7 @@ def batch(session: Session, model: Model) -> Figures:
 def on_cpu(session: Session, model: Model) -> Figures:
     """On a daemon of its own, whatever the run's back end."""
     prepare(session, model)
-    with contextlib.closing(Session(session.build, "cpu", session.seconds, session.timeout_s)) as own:
+    with contextlib.closing(session.sibling("cpu")) as own:
         return own.ask("client", "calls", "lane", *load(own, model))
 
 

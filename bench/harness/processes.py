@@ -85,8 +85,16 @@ class Daemon(Child):
         self.loaded: set[str] = set()
         places = ["--socket", self.socket, "--state-dir", folder / "state", "--cache-dir", folder / "cache"]
         # The driver keeps compiled code too, which would make a first load look quick on a second run.
-        env = {**env, "CUDA_CACHE_PATH": str(folder / "driver-cache")}
-        super().__init__([program, "--config", os.devnull, *places, *flags], env)
+        self._env = {**env, "CUDA_CACHE_PATH": str(folder / "driver-cache")}
+        self._command = [program, "--config", os.devnull, *places, *flags]
+        self.start()
+
+    def start(self) -> None:
+        """After `kill`, it starts again on the same folders."""
+        super().__init__(self._command, self._env)
+
+    def resident_bytes(self) -> int:
+        return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
     def await_status(self, timeout_s: float) -> dict[str, Any]:
         deadline = time.monotonic() + timeout_s

@@ -4,6 +4,7 @@ import operator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from harness.corpus import WEAK_KINDS
 from harness.figures import TIME, Figure, Figures, quantity
 from harness.processes import Skipped
 from harness.zoo import MODEL
@@ -50,6 +51,10 @@ URGENT = "high-priority launch"
 LAUNCHES = "back-to-back launches"
 TORCH = "PyTorch"
 TORCH_GRAPH = "PyTorch, CUDA graph"
+TORCH_HALF = "PyTorch, CUDA graph on f16"
+TORCH_BLOCKS = "that graph, topk by blocks"
+TORCH_MPS = "8 of that graph under MPS"
+INDEX_CROWD = "index, 8 processes with 32 in flight"
 READ = "read bandwidth"
 
 RUNTIME = "ONNX Runtime, one core"
@@ -169,6 +174,41 @@ ROWS = [
         "8 of PyTorch"),
     Row("knn-crowd-memory", "device memory for those 8", "knn-crowd.memory", "torch-crowd.memory",
         "8 of PyTorch"),
+
+    Row("index-one-f32", "index, 1M×384 f32, one query", "index-one-f32.time", target=("≤", 175)),
+    Row("index-one-f32-vs-torch", "index, 1M×384 f32, one query", "index-one-f32.time", "index-torch.time",
+        TORCH_HALF, ("≥", 2), speedup=True),
+    Row("index-one-f16", "index, 1M×384 f16, one query", "index-one-f16.time", target=("≤", 175)),
+    Row("index-one-f16-vs-torch", "index, 1M×384 f16, one query", "index-one-f16.time", "index-torch.time",
+        TORCH_HALF, ("≥", 2), speedup=True),
+    Row("index-one-f16-vs-blocks", "index, 1M×384 f16, one query", "index-one-f16.time", "index-torch.blocks",
+        TORCH_BLOCKS, speedup=True),
+    Row("index-filter", "with a filter that passes 1%", "index-filter.time", "index-one-f16.time", "without",
+        ("≤", 1.1)),
+    Row("index-k1000", "its top 1,000", "index-k1000.time", "index-one-f16.time", "its top 10", ("≤", 2)),
+    Row("index-crowd", INDEX_CROWD, "index-crowd.rate", target=("≥", 250e3)),
+    Row("index-crowd-vs-torch", INDEX_CROWD, "index-crowd.rate", "index-torch-batch.best",
+        f"{TORCH_HALF}, best batch", ("≥", 2)),
+    Row("index-crowd-vs-blocks", INDEX_CROWD, "index-crowd.rate", "index-torch-batch.blocks",
+        f"{TORCH_BLOCKS}, best batch"),
+    Row("index-crowd-vs-mps", INDEX_CROWD, "index-crowd.rate", "index-torch-mps.rate", TORCH_MPS),
+    Row("index-crowd-tail", "the time of each query", "index-crowd.latency", target=("≤", 2e3),
+        statistic="p99"),
+    Row("index-crowd-memory", "device memory for those 8", "index-crowd.memory", "index-torch-mps.memory",
+        TORCH_MPS),
+    Row("index-bytes", "the index's own, for each row", "index-crowd.bytes"),
+    Row("index-upserts", "those 8 beside 10,000 upserted rows a second", "index-upserts.rate",
+        "index-crowd.rate", "without", ("≥", 0.8)),
+    Row("index-lanes", "index, 16 processes on lanes", "index-lanes.rate", target=("≥", 40e3)),
+    Row("index-10m", "index, 10M×384 f16, one query", "index-10m.time", "index-one-f16.time", "1M",
+        ("≤", 10.5)),
+    Row("index-10m-host", "its host memory, for each row", "index-10m.host", target=("≤", 64)),
+    *(Row(f"index-weak-{kind}", f"index, 500k×384, {title}", f"index-{kind}.time", f"index-{kind}.scan",
+          "knn", ("≤", 1.5)) for kind, title in WEAK_KINDS.items()),
+    Row("index-ingest", "rows into a kept index, 1M×384 f16", "index-kept.ingest", target=("≥", 100e3)),
+    Row("index-load", "from a start to its first answer", "index-kept.load", target=("≤", 10e6)),
+    Row("index-cpu", "index, 100k×384 f32, on the cpu back end", "index-cpu.time", "index-faiss.best",
+        "faiss-cpu, flat", ("≥", 2), speedup=True),
 
     *model_rows("mlp64", 5.5),
     *model_rows("mlp512", 8.5, torch=3.3),

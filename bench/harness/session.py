@@ -55,6 +55,7 @@ class Session:
         self.backend = backend
         self.on_card = backend == "cuda"
         self.sizes = FULL if self.on_card else SMALL
+        self.spin_us = CARD_SPIN_US if self.on_card else 0
         self.seconds = seconds
         self.timeout_s = timeout_s
         self.status: dict[str, Any] = {}
@@ -71,6 +72,10 @@ class Session:
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
         }
+
+    def sibling(self, backend: str) -> "Session":
+        """One with a daemon and programs of its own, for the caller to close."""
+        return Session(self.build, backend, self.seconds, self.timeout_s)
 
     def need_card(self) -> None:
         if not self.on_card:
@@ -108,11 +113,11 @@ class Session:
         if name == "cuda":
             self.need_card()
         elif name == "client":
-            command.append(CARD_SPIN_US if self.on_card else 0)
+            command.append(self.spin_us)
         elif name == "python":
             command = [sys.executable, BENCH / "python_client.py"]
-        elif name == "onnx":
-            command = [sys.executable, BENCH / "onnx_peer.py"]
+        elif name in ("onnx", "faiss"):
+            command = [sys.executable, BENCH / f"{name}_peer.py"]
         elif name.startswith("torch"):
             self.need_card()
             if not importlib.util.find_spec("torch"):
