@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("support.daemon", "support.lane", "support.rpc")
+pytest.register_assert_rewrite("support.daemon", "support.index", "support.lane", "support.rpc")
