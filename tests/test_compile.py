@@ -92,7 +92,9 @@ OP_FUNCTION bool isnormal(float x) { return x != 0; }
 #else
 OP_FUNCTION float rsqrtf(float x) { return 1 / sqrtf(x); }
 #endif"""
-    assert compiler(sm, op("op->y[0] = isnormal(op->x[0]) * rsqrtf(M_E * M_LN2);", above)) == "compiled"
+    body = "op->y[0] = isnormal(op->x[0]) * rsqrtf(M_E * M_LN2);"
+    assert compiler(sm, op(body, above)) == "compiled"
+    assert compiler(sm, op(body, '#include "a.h"'), headers={"a.h": above}) == "compiled"
 
 
 @both

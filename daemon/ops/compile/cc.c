@@ -30,7 +30,8 @@ static char path[PATH_MAX];
 
 static bool defines_roots(const char *unit)
 {
-    return strstr(unit, "float rsqrt") || strstr(unit, "double rsqrt");
+    return strstr(unit, "float rsqrt") || strstr(unit, "double rsqrt") || headers_have("float rsqrt") ||
+           headers_have("double rsqrt");
 }
 
 static const char *open_cc(void)

@@ -74,3 +74,11 @@ char *headers_open(const char *input, size_t input_bytes)
     }
     return redirect(NULL, input);
 }
+
+bool headers_have(const char *words)
+{
+    for (size_t i = 0; i < header_count; i++)
+        if (strstr(headers[i].text, words))
+            return true;
+    return false;
+}

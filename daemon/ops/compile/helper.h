@@ -38,6 +38,7 @@ void helper_limit(int64_t memory_mib);
 
 /* headers.c. The unit in the child's input, made to find the headers there. The caller frees it. */
 char *headers_open(const char *input, size_t input_bytes);
+bool headers_have(const char *words);
 
 /* inspect.c. Whether the op can share a module with the others; if not, it prints a HELPER_REFUSED message.
  * `report` is what `ptxas -v` printed. `ptx` is cut up in the process. */
