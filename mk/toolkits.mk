@@ -31,7 +31,7 @@ toolkit-build-%: $(TOOLKITS)/%/compiler/bin/nvcc
 toolkit_tests = GPUCOMM_TOOLKIT=$1 GPUCOMM_BUILD=$(abspath $(BUILD))/cuda-$1 CUDA_HOME=$(TOOLKITS)/$2 \
 	GPUCOMM_OLDER_TOOLKIT=$(TOOLKITS)/$3 $(PYTHON) -m pytest -q -rfEs -m nvrtc $4 $(PYTEST_FLAGS)
 
-# The oldest that is supported, and then with NVRTC 12.9, which cannot find its own builtins.
+# The oldest that is supported, and then its build with the last libraries of CUDA 12.
 toolkit-build-12.0: TOOLKIT_CARD = 80
 toolkit-12: toolkit-build-12.0 $(TOOLKITS)/12.0/lib64 $(TOOLKITS)/12.9/lib64
 	@echo 'Tests with CUDA 12'

@@ -3,6 +3,7 @@
 import concurrent.futures
 import math
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -183,6 +184,20 @@ def test_the_cache_serves_only_the_same_source(compiler, sm):
     assert compiler.image() != first
     assert compiler(sm, GOOD) == "cached"
     assert compiler.image() == first
+
+
+@card_only
+def test_nvrtc_works_from_the_toolkits_folder_alone(compiler, sm):
+    if not any(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")).glob("lib64/libnvrtc.so.*")):
+        pytest.skip("needs NVRTC in a toolkit's folder")
+    (loader,) = set(re.findall(r"/\S+/ld-linux\S+", Path("/proc/self/maps").read_text()))
+    helper = [compiler.program, "--compile-helper", str(sm), "2048", "", "-"]
+    (compiler.folder / "unit").write_text("float twice(float v) { return 2 * sinf(v); }")
+    command = ["sh", "-c", 'exec "$@" <unit 3>image', "sh", loader, "--inhibit-cache", *helper]
+    env = {**os.environ, "LD_LIBRARY_PATH": ""}
+    done = subprocess.run(command, cwd=compiler.folder, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout
+    assert (compiler.folder / "image").read_bytes().startswith(b"\x7fELF")
 
 
 @card_only

@@ -102,6 +102,7 @@ def test_a_card_that_no_linker_knows_is_refused_with_the_versions(compiler):
     assert said.startswith("COMPILE: cannot link the ops for sm_999")
     assert re.search(r"nvJitLink 1\d\.\d+ failed", said)
     assert f"built with CUDA {TOOLKIT or ''}" in said
+    assert re.search(r"the op was compiled with CUDA 1\d\.\d+;", said)
 
 
 @pytest.mark.skipif(

@@ -144,6 +144,19 @@ int cuda_name_versions(struct error *error)
                      BUILT_MAJOR, BUILT_MINOR, found);
 }
 
+/* Recent compilers leave their version in the image. */
+static void name_compiler(struct embedded image, struct error *error)
+{
+    static const char mark[] = "tools, release ";
+    const char *found = memmem(image.data, image.size_bytes, mark, strlen(mark));
+    if (!found)
+        return;
+    found += strlen(mark);
+    struct error cause = *error;
+    error_set(error, cause.code, "%s; the op was compiled with CUDA %.*s", cause.text,
+              (int)strspn(found, "0123456789."), found);
+}
+
 static bool has_namesake(const struct code_unit *unit, const struct code_unit *end)
 {
     for (const struct code_unit *later = unit + 1; later < end; later++)
@@ -172,6 +185,8 @@ char *cuda_link_units(const struct code_unit *units, size_t count, size_t *size_
         "cannot link the ops for sm_%d. That takes an nvJitLink or a driver that knows the card, and is "
         "no older than gpucommd's toolkit or NVRTC: %s; the driver's linker: %s",
         card.sm, first.text, second.text);
+    if (count > builtin_count())
+        name_compiler(units[count - 1].image, error);
     cuda_name_versions(error);
     return NULL;
 }

@@ -56,7 +56,8 @@ static const char *open_nvrtc(void)
         return NULL;
     }
     ((version_call *)find("nvrtcVersion"))(&major, &minor);
-    /* NVRTC 12 opens its builtins by name alone, which finds them off the library path only if they are open.
+    /* NVRTC 13.0 opens its builtins by name alone, which finds them off the library path only if they are
+     * open.
      */
     char builtins[PATH_MAX];
     snprintf(builtins, sizeof builtins, "%.*slibnvrtc-builtins.so.%d.%d",
