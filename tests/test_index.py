@@ -195,6 +195,14 @@ def test_requests_are_taken_in_order_of_arrival(client, keep):
     ]
 
 
+def test_changes_go_on_after_their_connection_has_closed(client, daemon):
+    Index(client, "rows", 1, keep=True)
+    with daemon.connect() as leaver:
+        upserts = [("index.upsert", {"name": "rows", "ids": [n], "vectors": [[n]]}) for n in range(10)]
+        leaver.result(leaver.send_together([*upserts, ("ping", {})])[-1])
+    assert to_array(client.call("index.read", name="rows", ids=np.arange(10))["found"]).all()
+
+
 def test_an_index_grows_to_many_rows_while_a_lane_is_open(client, random):
     index = Index(client, "rows", 3, dtype="f16", fields=["a"])
     lane, ids, rows = index.lane({"query": floats(0, 0, 0)}), sparse_ids(random, 400_000), 0

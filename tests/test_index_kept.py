@@ -180,11 +180,12 @@ def test_a_damaged_file_is_never_served_and_stays_until_it_is_deleted(start_daem
     index = filled(daemon.connect(), random, "good", 6000, keep=True)
     daemon.stop()
     good = file_of(daemon, "good").read_bytes()
-    half = len(good) // 2
+    half, vector = len(good) // 2, index.model.vectors[3000].tobytes()
     damaged = {
         "text": b"not a database\n" * 100,
         "header": good[:60],
         "cut": good[:half],
+        "flipped": good.replace(vector, bytes([vector[0] ^ 1]) + vector[1:]),
         "zeroed": good[:half] + bytes(len(good) - half),
     }
     for name, content in damaged.items():
@@ -247,3 +248,12 @@ def test_others_are_served_during_a_load_while_its_own_requests_wait(start_daemo
     restart(daemon)
     restart(daemon, "stop")
     check_all_are_back(restart(daemon), index)
+
+
+@pytest.mark.host
+def test_an_index_comes_back_though_its_owner_is_now_over_their_quota(start_daemon, random):
+    daemon = start_daemon()
+    index = filled(daemon.connect(), random, rows=2000, dims=256, keep=True)
+    daemon.settings["user_device_mib"] = 1
+    client = restart(daemon)
+    assert index.model.is_held_by(client, "rows")

@@ -67,9 +67,9 @@ class Mix:
         return (f"index.{kind}", {"name": name, **params}), code, result
 
     def changes(self):
-        """A few in one write. Only one that moves no name has others behind it."""
+        """A few in one write."""
         changes = [self.change()]
-        while changes[-1][0][0] in ("index.upsert", "index.remove") and self.random.random() < 0.6:
+        while self.random.random() < 0.6:
             changes.append(self.change())
         msgids = self.client.send_together(request for request, _, _ in changes)
         for msgid, (_, code, expected) in zip(msgids, changes, strict=True):

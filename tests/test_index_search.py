@@ -269,3 +269,27 @@ def test_searches_go_on_while_an_op_is_loaded_and_unloaded(client, daemon, index
         admin.result(msgid)
         index.model.check(outputs_of(await_more_rounds(client, job)), query, exact=True)
         index.model.check(lane.call(query=query), query, exact=True)
+
+
+def test_queries_that_wait_together_share_a_scan(client, index, random):
+    before = client.call("status")["counters"]
+    queries = whole(random, 64, 24)
+    for query, msgid in zip(queries, client.send_together(map(index.request, queries)), strict=True):
+        index.model.check(outputs_of(client.result(msgid)), query, exact=True)
+    after = client.call("status")["counters"]
+    assert after["queries"] - before["queries"] == 64 and after["scans"] - before["scans"] <= 32
+
+
+def test_a_lane_follows_a_replaced_buffer_only_if_it_still_fits_the_index(client, index, query):
+    arrays = {"among": np.arange(50), "low": integers([1, 1])}
+    for name, array in arrays.items():
+        client.put(name, array)
+    lane = index.lane({"query": query}, {name: name for name in arrays})
+    arrays["among"] = np.arange(100, 900)
+    client.put("next", arrays["among"])
+    client.call("buffer.rename", names={"next": "among"}, replace=True)
+    index.model.check(lane.call(query=query), query, exact=True, **arrays)
+    client.put("next", integers([1, 1, 1]))
+    with raises("BUSY"):
+        client.call("buffer.rename", names={"next": "low"}, replace=True)
+    index.model.check(lane.call(query=query), query, exact=True, **arrays)
