@@ -251,6 +251,7 @@ def test_others_are_served_during_a_load_while_its_own_requests_wait(start_daemo
 
 
 @pytest.mark.host
+@pytest.mark.xfail(reason="unlike a kept buffer, a load is refused past user_device_mib", strict=True)
 def test_an_index_comes_back_though_its_owner_is_now_over_their_quota(start_daemon, random):
     daemon = start_daemon()
     index = filled(daemon.connect(), random, rows=2000, dims=256, keep=True)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/sched/job.h"
+#include "daemon/sched/job_search.h"
 
 void job_rebinding_drop(struct job_rebinding *rebinding)
 {
@@ -25,11 +26,19 @@ static int make_room(const struct job *job, struct job_rebinding *rebinding, str
     return rebinding->uses ? 0 : text_no_memory(error, "this job");
 }
 
+/* The signature of index.search does not know the index's dims and fields. */
+static int check_search(const struct job *job, const struct prepared *prepared, struct error *error)
+{
+    const struct index *index = job->search ? job->search->search.index : NULL;
+    return index ? search_bind(&(struct index_search){0}, index, &prepared->binding, error) : 0;
+}
+
 int job_rebind(const struct job *job, struct op *op, struct job_rebinding *rebinding, struct error *error)
 {
     *rebinding = (struct job_rebinding){
         .prepared = prepared_again(job->prepared, op, job->steered, job->scalars, error)};
-    if (rebinding->prepared && !make_room(job, rebinding, error))
+    if (rebinding->prepared && !check_search(job, rebinding->prepared, error) &&
+        !make_room(job, rebinding, error))
         return 0;
     job_rebinding_drop(rebinding);
     return -1;
