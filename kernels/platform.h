@@ -15,8 +15,8 @@
 
 #define TEAM_WIDTH OP_CARD_WIDTH
 #define TEAM_NO_UNROLL _Pragma("unroll 1")
-/* A pass is one read across the bus, about 1.3 us on an H100. */
-#define EXPRESS_HOT_PASSES 16384u
+/* A pass is one read across the bus, about 1.3 us on an H100. So a lane that is called at 30 Hz stays hot. */
+#define EXPRESS_HOT_PASSES 32768u
 #define EXPRESS_REST_PASSES 255u
 /* No call can follow its lane's last answer sooner, and a poll that just misses one delays it by a pass. On
  * an H100 this pause gives a caller who never waits a third more calls. */

@@ -1,4 +1,4 @@
-/* The resident kernel: one block on each SM, in teams. */
+/* The resident kernel: one block on each of its SMs, in teams. */
 #include "kernels/worker.h"
 
 static_assert(WORKER_BLOCK_BYTES <= 65536, "sm_75 gives a block 64 KiB of shared memory");

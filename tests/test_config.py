@@ -101,6 +101,18 @@ def test_a_bad_line_is_named_with_its_cause(check, line, cause):
     assert cause in message
 
 
+@pytest.mark.parametrize(
+    ("typed", "shown"), [("4", "4"), ("1%", "1%"), ("25 %", "25%"), ('"100%"', "100%"), ("Auto", "auto")]
+)
+def test_the_workers_size_is_a_count_or_a_percentage(check, typed, shown):
+    assert settings(check(f"worker_sms = {typed}\n".encode()))["worker_sms"] == shown
+
+
+@pytest.mark.parametrize("typed", ["0", "3", "1025", "0%", "101%", "-5%", "12.5%", "%", "5%%", "", "all"])
+def test_any_other_size_is_refused(check, typed):
+    assert f"1% to 100% or 'auto', not '{typed}'" in refusal(check(b"", "--worker-sms", typed))
+
+
 def test_a_key_under_another_section_is_not_ignored(check):
     assert "test.conf:2: user_jobs is under [limits]" in refusal(check(b"[limits]\nuser_jobs = 5\n"))
 

@@ -131,6 +131,8 @@ int engine_start(void (*fault_hook)(const char *cause, int op), struct error *er
     buffer_hooks = &kept_hooks;
     stats.started_ns = loop_now_ns;
     stats.gauges.device_total_bytes = card.total_bytes;
+    stats.gauges.device_sms = card.sms;
+    stats.gauges.worker_sms = card.worker_sms;
     if (backend->copies_run_apart)
         loop_allow_spinning();
     residence_init(&(struct residence_hooks){is_active, lanes_set_parked, lanes_were_called, rest, fault});

@@ -12,6 +12,8 @@ enum config_handoff { CONFIG_HANDOFF_AUTO, CONFIG_HANDOFF_TAGGED, CONFIG_HANDOFF
 enum config_relaunch { CONFIG_RELAUNCH_AS_NEEDED, CONFIG_RELAUNCH_ON_MAPPING };
 
 #define CONFIG_NEVER (-1)
+/* The smallest worker that has room for small calls, lanes, jobs and a crew at once. */
+#define CONFIG_LEAST_SMS 4
 
 struct config {
     /* Fixed until the next start. */
@@ -22,6 +24,7 @@ struct config {
     int64_t backend; /* enum config_backend */
     int64_t device;
     int64_t handoff;     /* enum config_handoff */
+    int64_t worker_sms;  /* a count; below 0, a percentage; 0: as the back end chooses */
     int64_t cpu_threads; /* 0: one for each core */
 
     /* Changed by a reload. */

@@ -25,6 +25,8 @@ const struct config_key config_keys[CONFIG_KEYS] = {
     {FIXED(device), CONFIG_NUMBER, "0", "the CUDA device", .high = 1023},
     {FIXED(handoff), CONFIG_WORD, "auto", "how small calls reach the card",
      .words = {"auto", "tagged", "fenced"}},
+    {FIXED(worker_sms), CONFIG_SHARE, "auto", "the SMs that the worker takes; auto is all, or 12% under MPS",
+     .low = CONFIG_LEAST_SMS, 1024},
     {FIXED(cpu_threads), CONFIG_NUMBER, "0", "threads of the cpu back end; 0 is one for each core",
      .high = 1024},
 
@@ -125,11 +127,28 @@ static int set_number(const struct config_key *key, int64_t *member, const char 
                      may_be_never ? " or 'never'" : "", text);
 }
 
+static int set_share(const struct config_key *key, int64_t *member, const char *text, struct error *error)
+{
+    char *end;
+    int64_t value = strtoll(text, &end, 10);
+    bool is_percentage = strcmp(end + strspn(end, " "), "%") == 0;
+    bool fits = is_percentage ? value >= 1 && value <= 100 : !*end && value >= key->low && value <= key->high;
+    if (strcasecmp(text, "auto") != 0 && !(isdigit((unsigned char)*text) && fits))
+        return error_set(error, ERROR_BAD_ARGUMENT,
+                         "takes a whole number from %" PRId64 " to %" PRId64
+                         ", a whole percentage from 1%% to 100%% or 'auto', not '%s'",
+                         key->low, key->high, text);
+    *member = is_percentage ? -value : value;
+    return 0;
+}
+
 int config_key_set(const struct config_key *key, struct config *target, const char *text, struct error *error)
 {
     void *member = (char *)target + key->offset;
     if (key->kind == CONFIG_PATH || key->kind == CONFIG_GROUP)
         return set_text(key, member, text, error);
+    if (key->kind == CONFIG_SHARE)
+        return set_share(key, member, text, error);
     return key->kind == CONFIG_WORD ? set_word(key, member, text, error)
                                     : set_number(key, member, text, error);
 }
@@ -144,6 +163,10 @@ void config_key_print(const struct config_key *key, const struct config *source,
         fputs(key->words[*number], stream);
     else if (key->kind == CONFIG_MODE)
         fprintf(stream, "%04o", (unsigned)*number);
+    else if (key->kind == CONFIG_SHARE && *number == 0)
+        fputs("auto", stream);
+    else if (key->kind == CONFIG_SHARE && *number < 0)
+        fprintf(stream, "%" PRId64 "%%", -*number);
     else if (*number == CONFIG_NEVER)
         fputs("never", stream);
     else
@@ -152,11 +175,9 @@ void config_key_print(const struct config_key *key, const struct config *source,
 
 void config_key_print_form(const struct config_key *key, FILE *stream)
 {
-    static const char *const forms[] = {[CONFIG_PATH] = "PATH",
-                                        [CONFIG_GROUP] = "GROUP",
-                                        [CONFIG_MODE] = "MODE",
-                                        [CONFIG_NUMBER] = "N",
-                                        [CONFIG_TIME_OR_NEVER] = "N|never"};
+    static const char *const forms[] = {
+        [CONFIG_PATH] = "PATH", [CONFIG_GROUP] = "GROUP",           [CONFIG_MODE] = "MODE",
+        [CONFIG_NUMBER] = "N",  [CONFIG_TIME_OR_NEVER] = "N|never", [CONFIG_SHARE] = "N|N%|auto"};
     char words[64] = "";
     join_words(key, words, sizeof words);
     fputs(key->kind == CONFIG_WORD ? words : forms[key->kind], stream);

@@ -8,7 +8,15 @@
 
 #include "daemon/base/config.h"
 
-enum config_kind { CONFIG_PATH, CONFIG_GROUP, CONFIG_MODE, CONFIG_NUMBER, CONFIG_TIME_OR_NEVER, CONFIG_WORD };
+enum config_kind {
+    CONFIG_PATH,
+    CONFIG_GROUP,
+    CONFIG_MODE,
+    CONFIG_NUMBER,
+    CONFIG_TIME_OR_NEVER,
+    CONFIG_SHARE,
+    CONFIG_WORD
+};
 
 struct config_key {
     const char *name;
@@ -21,7 +29,7 @@ struct config_key {
     const char *words[LOG_DEBUG + 1]; /* a word's value is its index; there may be gaps */
 };
 
-#define CONFIG_KEYS 28
+#define CONFIG_KEYS 29
 extern const struct config_key config_keys[CONFIG_KEYS];
 
 /* Dashes may stand for underscores. NULL if there is no such key. */

@@ -17,7 +17,7 @@
     X(calls)
 #define STATS_GAUGES(X) \
     X(connections) X(jobs) X(lanes) X(buffers) X(regions) X(device_bytes) X(device_total_bytes) \
-    X(pinned_bytes) X(crew_teams) X(indexes)
+    X(pinned_bytes) X(crew_teams) X(indexes) X(worker_sms) X(device_sms)
 /* clang-format on */
 #define STATS_MEMBER(name) uint64_t name;
 

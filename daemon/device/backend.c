@@ -52,5 +52,13 @@ int backend_open(struct error *error)
         if (automatic)
             log_write(LOG_INFO, NULL, "this machine has no NVIDIA device, so jobs run on the cpu back end");
     }
-    return backend->open(&card, error);
+    if (backend->open(&card, error))
+        return -1;
+    if (card.is_under_mps && card.worker_sms == card.sms)
+        log_write(
+            LOG_WARNING, NULL,
+            "the worker takes all the %u SMs that MPS gives it; other programs get none of them until it "
+            "parks (worker_sms)",
+            card.sms);
+    return 0;
 }

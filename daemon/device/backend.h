@@ -18,12 +18,14 @@ enum channel { CHANNEL_SMALL, CHANNEL_UP, CHANNEL_DOWN, CHANNELS };
 /* Filled in by `open`. */
 struct card {
     char device[256];
-    int sm; /* 90 for sm_90; 0 on a CPU */
+    int sm;                   /* 90 for sm_90; 0 on a CPU */
+    uint32_t sms, worker_sms; /* that the process may use, and that the worker does; 0 on a CPU */
     uint32_t express_teams, teams;
     uint32_t crew_teams; /* the most that are worth putting in one crew */
     uint32_t crew_bytes; /* a member's fast memory */
     bool tagged;
     bool has_watchdog; /* a kernel that stays too long is killed */
+    bool is_under_mps; /* other programs' kernels run beside the worker, not in turn with it */
     uint64_t total_bytes;
     struct worker_mapped *mapped;
 };

@@ -79,11 +79,20 @@ static void on_ping_answered(struct order *order, uint32_t value)
     silent_ms = 0;
 }
 
+/* Under MPS a launch waits for whole SMs, however long other programs' blocks keep them. */
+static bool may_await_sms(void)
+{
+    for (uint32_t i = 0; card.is_under_mps && i < card.teams; i++)
+        if (__atomic_load_n(&card.mapped->marks[i], __ATOMIC_RELAXED))
+            return false;
+    return card.is_under_mps;
+}
+
 static void watch_tiles(void)
 {
     struct error error;
     int team = -1;
-    silent_ms += tick_ms;
+    silent_ms = may_await_sms() ? 0 : silent_ms + tick_ms;
     uint64_t longest_ms = silent_ms;
     for (uint32_t i = 0; i < card.teams; i++) {
         if (stuck_ms[i] > longest_ms) {

@@ -107,13 +107,14 @@ int serve_status(struct request *request, const struct params *params, struct er
     for (int code = 1; code < ERROR_CODES; code++)
         errors[code - 1] = (struct figure){error_name(code), stats.errors[code]};
     msgpack_packer *packer = request_answer(request);
-    msgpack_pack_map(packer, 15);
+    msgpack_pack_map(packer, 16);
     pack_key_uint(packer, "protocol", WIRE_PROTOCOL);
     pack_key_text(packer, "version", WIRE_RELEASE);
     pack_key_text(packer, "backend", backend->name);
     pack_key_text(packer, "device", card.device);
     pack_key_uint(packer, "epoch", state_epoch());
     pack_key_text(packer, "worker", residence_is_parked() ? "parked" : "resident");
+    pack_key_bool(packer, "mps", card.is_under_mps);
     pack_key_uint(packer, "pid", (uint64_t)getpid());
     pack_key_uint(packer, "uptime_ms", (loop_now_ns - stats.started_ns) / MS_NS);
     pack_key_text(packer, "handoff", card.tagged ? "tagged" : "fenced");

@@ -1,7 +1,7 @@
 """Private daemons for tests, each with a socket, a state folder and a cache of its own.
 
 GPUCOMM_BUILD is the build folder and GPUCOMM_BACKEND is cpu or cuda. GPUCOMM_WRAPPER goes before the daemon's
-command, for a tool such as compute-sanitizer.
+command, for a tool such as compute-sanitizer. GPUCOMM_WORKER_SMS is every daemon's worker_sms.
 """
 
 import os
@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("GPUCOMM_BUILD", "build")
 BACKEND = os.environ.get("GPUCOMM_BACKEND", "cpu")
 WRAPPER = shlex.split(os.environ.get("GPUCOMM_WRAPPER", ""))
+WORKER_SMS = os.environ.get("GPUCOMM_WORKER_SMS")
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|ERROR SUMMARY: [1-9]")
 EXIT_TIMEOUT_S = 30
 
@@ -47,6 +48,7 @@ class Daemon:
             "cache_dir": self.cache_dir,
             "backend": BACKEND,
             "cpu_threads": 2,
+            "worker_sms": WORKER_SMS,
             **({"relaunch": "mapping", "tile_timeout_ms": 20_000} if WRAPPER else {}),
             **settings,
         }

@@ -86,6 +86,8 @@ static void print_metrics(const gpucomm_value *status)
     print_family("gpucomm_worker_resident", "gauge",
                  "1 while the worker is on the card, 0 while it is parked.");
     printf("gpucomm_worker_resident %d\n", strcmp(cli_text(status, "worker"), "resident") == 0);
+    print_family("gpucomm_mps", "gauge", "1 if the daemon shares the card by MPS.");
+    printf("gpucomm_mps %" PRId64 "\n", cli_int(status, "mps"));
 
     print_group(gpucomm_get(status, "gauges"), "", "", "gauge", "At present");
     print_group(gpucomm_get(status, "counters"), "", "_total", "counter", "So far");

@@ -23,6 +23,16 @@ static struct phrase bytes_of(const gpucomm_value *map, const char *key)
     return phrase_bytes((double)cli_int(map, key));
 }
 
+static struct phrase describe_worker(const gpucomm_value *status)
+{
+    const gpucomm_value *gauges = gpucomm_get(status, "gauges");
+    struct phrase text = phrase_format("%s", cli_text(status, "worker"));
+    if (cli_int(gauges, "worker_sms"))
+        phrase_append(&text, "; %" PRId64 " of %" PRId64 " SMs, %s MPS", cli_int(gauges, "worker_sms"),
+                      cli_int(gauges, "device_sms"), cli_int(status, "mps") ? "under" : "without");
+    return text;
+}
+
 void status_print(FILE *stream, const gpucomm_value *status)
 {
     const gpucomm_value *gauges = gpucomm_get(status, "gauges"), *counters = gpucomm_get(status, "counters");
@@ -37,7 +47,7 @@ void status_print(FILE *stream, const gpucomm_value *status)
                               phrase_value(gpucomm_get(status, "device")).text));
     print_field(
         stream, "worker",
-        phrase_format("%s; %s", cli_text(status, "worker"), counted(counters, "faults", "fault").text));
+        phrase_format("%s; %s", describe_worker(status).text, counted(counters, "faults", "fault").text));
     print_field(stream, "memory",
                 phrase_format("%s of %s, %s; %s pinned", bytes_of(gauges, "device_bytes").text,
                               bytes_of(gauges, "device_total_bytes").text,

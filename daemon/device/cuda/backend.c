@@ -6,6 +6,7 @@
 #include "daemon/base/config.h"
 #include "daemon/base/loop.h"
 #include "daemon/device/cuda/parts.h"
+#include "daemon/device/share.h"
 
 /* One SM in sixteen is held back for small work. On an H100 the other 124 still saturate its memory. */
 #define EXPRESS_SHARE 16
@@ -13,6 +14,8 @@
 #define MOST_BLOCK_BYTES (131u << 10)
 /* The version of the calls in struct driver. */
 #define DRIVER_VERSION 12000
+/* cudaDevAttrMpsEnabled, which toolkits before 12.3 do not name. A driver that lacks it reports no MPS. */
+#define ATTRIBUTE_MPS_ENABLED 133
 
 struct driver driver;
 struct worker_setup cuda_setup;
@@ -71,22 +74,29 @@ static int find_calls(struct error *error)
 static int open_device(struct card *opened, struct error *error)
 {
     struct cudaDeviceProp device;
-    int has_watchdog = 0;
+    int has_watchdog = 0, is_under_mps = 0, most_urgent = 0;
     if (cuda_check(cudaSetDevice((int)config.device), "opening it", error) ||
         cuda_check(cudaFree(NULL), "making a context", error) || find_calls(error) ||
         cuda_check(cudaGetDeviceProperties(&device, (int)config.device), "asking what it is", error))
         return -1;
     cudaDeviceGetAttribute(&has_watchdog, cudaDevAttrKernelExecTimeout, (int)config.device);
-    uint32_t blocks = MIN((uint32_t)device.multiProcessorCount, WORKER_MAX_TEAMS / OP_CARD_TEAMS);
+    cudaDeviceGetAttribute(&is_under_mps, ATTRIBUTE_MPS_ENABLED, (int)config.device);
+    /* Under MPS the worker must not queue for its SMs behind other programs' blocks. */
+    cudaDeviceGetStreamPriorityRange(NULL, &most_urgent);
+    uint32_t blocks = MIN((uint32_t)share_sms(config.worker_sms, device.multiProcessorCount, is_under_mps),
+                          WORKER_MAX_TEAMS / OP_CARD_TEAMS);
     uint32_t express_teams = OP_CARD_TEAMS * MAX(blocks / EXPRESS_SHARE, 1);
     *opened = (struct card){
         .sm = device.major * 10 + device.minor,
+        .sms = (uint32_t)device.multiProcessorCount,
+        .worker_sms = blocks,
         .teams = blocks * OP_CARD_TEAMS,
         .express_teams = blocks == 1 ? 1 : MIN(express_teams, WORKER_MAX_EXPRESS),
         .crew_teams = CREW_MAX_MEMBERS,
         .crew_bytes = (uint32_t)(MIN(device.sharedMemPerBlockOptin, MOST_BLOCK_BYTES) - WORKER_BLOCK_BYTES),
         .tagged = config.handoff == CONFIG_HANDOFF_TAGGED,
         .has_watchdog = has_watchdog,
+        .is_under_mps = is_under_mps,
         .total_bytes = device.totalGlobalMem,
     };
 #ifdef __x86_64__
@@ -104,8 +114,8 @@ static int open_device(struct card *opened, struct error *error)
         cuda_check(cudaMalloc(&state, sizeof *cuda_setup.state), "allocating", error) ||
         cuda_check(cudaMemset(state, 0, sizeof *cuda_setup.state), "clearing memory", error) ||
         cuda_check(cudaDeviceSynchronize(), "clearing memory", error) ||
-        cuda_check(cudaStreamCreateWithFlags(&worker_stream, cudaStreamNonBlocking), "making a stream",
-                   error))
+        cuda_check(cudaStreamCreateWithPriority(&worker_stream, cudaStreamNonBlocking, most_urgent),
+                   "making a stream", error))
         return -1;
     opened->mapped = memset(mapped, 0, sizeof *opened->mapped);
     cuda_setup = (struct worker_setup){.state = state,
