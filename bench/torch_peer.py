@@ -17,7 +17,7 @@ from typing import Any
 import numpy
 import torch
 
-from harness import cases, torch_index
+from harness import cases, torch_index, torch_loads
 from harness.corpus import Answers
 from harness.figures import Figure, Figures, single
 from harness.peer import doubling_cases, random_rows, serve, watch
@@ -290,4 +290,5 @@ def batch(seconds: float, number: int) -> Figures:
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
     commands = (eager, graph, crowd, model, batch, index, index_solve, index_crowd)
+    commands += (torch_loads.multiply, torch_loads.stream)
     serve({command.__name__.replace("_", "-"): command for command in commands})

@@ -42,6 +42,7 @@ def test_every_row_runs_on_the_cpu_and_none_passes_for_a_gpu_result(build, tmp_p
     assert list(rows) == list(ROW)
     without_figure = {name for name, row in rows.items() if not row["ours"]}
     without_figure -= {name for name in without_figure if "onnx" in rows[name]["skipped"].get("ours", "")}
+    without_figure -= {name for name in rows if name.startswith("mps-")}
     assert without_figure == {
         "knn-crowd-memory",
         "index-crowd-memory",

@@ -75,6 +75,7 @@ void crowd_stop(struct crowd *crowd);
 void crowd_close(struct crowd *crowd);
 
 void run_calls(const struct command *command);
+void run_series(const struct command *command);
 void run_deep(const struct command *command);
 void run_pings(const struct command *command);
 void run_pipelined(const struct command *command);

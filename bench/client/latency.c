@@ -30,6 +30,21 @@ void run_calls(const struct command *command)
     measure_report("time", figures[OPENINGS / 2]);
 }
 
+/* Words: the least number of calls, then the work. All are on one lane, and the far tail is reported too. */
+void run_series(const struct command *command)
+{
+    struct work work = work_parse(command, 1);
+    struct caller caller;
+    size_t least = command_number(command, 0);
+    caller_open(&caller, &work);
+    for (watch_open(command->seconds); watch_more() || watch_count() < least;)
+        caller_call(&caller);
+    caller_close(&caller);
+    measure_report("time", watch_figure());
+    measure_report_value("far-tail", watch_quantile(0.9999));
+    measure_report_value("worst", watch_quantile(1));
+}
+
 static void stream_calls(gpucomm_lane *lane, size_t depth, size_t first)
 {
     float *x = gpucomm_lane_input(lane, "x", NULL);

@@ -40,6 +40,7 @@ const void *client_output(const gpucomm_value *outputs, const char *name, gpucom
 int main(int argc, char **argv)
 {
     static const struct command_entry table[] = {{"calls", run_calls},
+                                                 {"series", run_series},
                                                  {"deep", run_deep},
                                                  {"pings", run_pings},
                                                  {"pipelined", run_pipelined},

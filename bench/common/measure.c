@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #define WATCH_MIN_SAMPLES 3
-#define WATCH_MAX_SAMPLES 200000
+#define WATCH_MAX_SAMPLES 1000000
 #define WATCH_DITHER_US 3.0
 
 static struct {
@@ -19,6 +19,11 @@ static struct {
     size_t count;
     double samples_us[WATCH_MAX_SAMPLES];
 } watch;
+
+static struct {
+    double period_us, due_us;
+    bool sleeps;
+} pace;
 
 void measure_fail(const char *format, ...)
 {
@@ -88,8 +93,21 @@ bool watch_more(void)
            (watch.count < WATCH_MAX_SAMPLES && measure_now_us() < watch.end_us);
 }
 
+/* A call that is late is not made up for. */
+static void await_turn(void)
+{
+    double left_us = pace.due_us - measure_now_us();
+    if (pace.sleeps && left_us > 0)
+        measure_sleep(left_us / 1e6);
+    while (measure_now_us() < pace.due_us)
+        continue;
+    pace.due_us = (left_us > 0 ? pace.due_us : measure_now_us()) + pace.period_us;
+}
+
 void watch_start(void)
 {
+    if (pace.period_us > 0)
+        await_turn();
     /* Calls made in step with the card's polling would all meet it at one phase, lucky or not. */
     static double pause_us;
     pause_us += 0.618034 * WATCH_DITHER_US;
@@ -120,11 +138,22 @@ static int compare_samples(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+size_t watch_count(void)
+{
+    return watch.count;
+}
+
 struct figure watch_figure(void)
 {
     qsort(watch.samples_us, watch.count, sizeof(double), compare_samples);
     return (struct figure){watch.samples_us[watch.count / 2], watch.samples_us[watch.count * 99 / 100],
                            watch.count};
+}
+
+double watch_quantile(double fraction)
+{
+    size_t place = (size_t)((double)watch.count * fraction);
+    return watch.samples_us[place < watch.count ? place : watch.count - 1];
 }
 
 const char *command_word(const struct command *command, int index)
@@ -139,6 +168,15 @@ size_t command_number(const struct command *command, int index)
     return strtoull(command_word(command, index), NULL, 10);
 }
 
+static const struct command_entry *command_find(const struct command_entry *entry, const char *name)
+{
+    while (entry->name && strcmp(entry->name, name) != 0)
+        entry++;
+    if (!entry->name)
+        measure_fail("no command is named %s", name);
+    return entry;
+}
+
 void command_serve(const struct command_entry *table)
 {
     char line[2 * PATH_MAX];
@@ -151,12 +189,13 @@ void command_serve(const struct command_entry *table)
         while (command.count < COMMAND_MAX_WORDS && (word = strtok(NULL, "\t\n")))
             command.words[command.count++] = word;
 
-        const struct command_entry *entry = table;
-        while (entry->name && strcmp(entry->name, name) != 0)
-            entry++;
-        if (!entry->name)
-            measure_fail("no command is named %s", name);
-        entry->run(&command);
+        if (strcmp(name, "pace") == 0) {
+            pace.period_us = command.seconds * 1e6;
+            pace.sleeps = command_number(&command, 0);
+        } else {
+            command_find(table, name)->run(&command);
+            pace.period_us = 0;
+        }
         puts("end");
         fflush(stdout);
     }

@@ -2,7 +2,10 @@
  *
  * A program reads one command a line: a name, the seconds to spend on each figure, then its own words. It
  * answers with a line "figure p50 p99 samples" for each figure and then "end". Times are in microseconds. A
- * failed call or a wrong result ends the program with a message. */
+ * failed call or a wrong result ends the program with a message.
+ *
+ * The command `pace` spaces the next command's calls by its seconds. With the word 1, it sleeps between them.
+ */
 #ifndef BENCH_MEASURE_H
 #define BENCH_MEASURE_H
 
@@ -52,6 +55,9 @@ void watch_start(void);
 void watch_stop(void);
 /* Counts a sample that was timed in another way, warm or not. */
 void watch_add(double time_us);
+size_t watch_count(void);
 struct figure watch_figure(void);
+/* After watch_figure: the sample that this fraction of them does not exceed. */
+double watch_quantile(double fraction);
 
 #endif

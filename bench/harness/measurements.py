@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from harness import indexes, models
+from harness import indexes, loops, models
 from harness.figures import Figure, Figures, fastest, single
 from harness.peer import percentiles
 from harness.processes import Failed, ask_driver, device_memory_mib, time_command
@@ -270,6 +270,7 @@ BASELINES: dict[str, Measure] = {
     "torch-crowd": torch_crowd,
     **models.BASELINES,
     **indexes.BASELINES,
+    **loops.BASELINES,
     "launch": launch_routes,
     "exchange": lambda session: session.ask("cuda", "exchange"),
     "launched-chain": launched_chain,
@@ -323,4 +324,5 @@ OURS: dict[str, Measure] = {
 }
 REPEATED_WITH_EXAMPLES = ("socket", "lane", "pipelined", "axpy", "reduce", "heat", "knn-10k", "knn-100k")
 OURS |= {f"examples-{name}": partial(with_examples, measure=OURS[name]) for name in REPEATED_WITH_EXAMPLES}
+OURS |= loops.OURS
 OURS |= {"idle": idle, "neighbour-parked": parked_neighbour, "recovery": recovery}

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy
@@ -10,6 +11,24 @@ import numpy
 from harness.figures import Figure, Figures
 
 SMALL_COUNT = 256
+
+
+@dataclass
+class Pace:
+    period_s: float = 0
+    sleeps: bool = False
+    due_s: float = 0
+
+    def await_turn(self) -> None:
+        left_s = self.due_s - time.monotonic()
+        if self.sleeps and left_s > 0:
+            time.sleep(left_s)
+        while time.monotonic() < self.due_s:
+            pass
+        self.due_s = (self.due_s if left_s > 0 else time.monotonic()) + self.period_s
+
+
+PACE = Pace()
 
 
 def percentiles(times_us: list[float]) -> Figure:
@@ -24,9 +43,12 @@ def watch(seconds: float, sample: Callable[[int], float]) -> Figure:
     while call < 3 or time.monotonic() < start + seconds / 10:
         sample(call)
         call += 1
+    PACE.due_s = time.monotonic() + PACE.period_s
     times_us: list[float] = []
     end = time.monotonic() + seconds * 0.9
     while len(times_us) < 3 or time.monotonic() < end:
+        if PACE.period_s:
+            PACE.await_turn()
         times_us.append(sample(call + len(times_us)) * 1e6)
     return percentiles(times_us)
 
@@ -44,6 +66,10 @@ def serve(commands: Mapping[str, Callable[..., Figures]]) -> None:
     """A command gets its seconds and its words, which are all integers."""
     for request in sys.stdin:
         name, seconds, *words = request.split()
-        for figure_name, figure in commands[name](float(seconds), *map(int, words)).items():
-            print(figure_name, figure.p50, figure.p99, figure.samples)
+        if name == "pace":
+            PACE.period_s, PACE.sleeps = float(seconds), words == ["1"]
+        else:
+            for figure_name, figure in commands[name](float(seconds), *map(int, words)).items():
+                print(figure_name, figure.p50, figure.p99, figure.samples)
+            PACE.period_s = 0
         print("end", flush=True)

@@ -91,6 +91,21 @@ def model_rows(name: str, most_us: float = 0, torch: float = 0, runtime: float =
     return rows
 
 
+def paced_rows(name: str, title: str, baseline: str, against: str, core: str = "") -> list[Row]:
+    """`baseline` and `core` lack the rate with which their figures' names end."""
+    rows, unpaced = [], f"{name}.unpaced"
+    for rate, words in (("1khz", "1 kHz"), ("50hz", "50 Hz")):
+        row, what, ours = f"{name}-{rate}", f"{title}, at {words}", f"{name}.{rate}"
+        rows.append(Row(row, what, ours, unpaced, "back to back", ("≤", 1.2)))
+        rows.append(Row(f"{row}-vs", what, ours, baseline + rate, against, core=core and core + rate))
+    return [
+        *rows,
+        Row(
+            f"{name}-asleep", "at 1 kHz, from a caller that sleeps", f"{name}.asleep", unpaced, "back to back"
+        ),
+    ]
+
+
 # fmt: off
 ROWS = [
     Row("lane", "lane, 1 KiB scale", "lane.time", "launch.best", LAUNCH, core="core-scale.time"),
@@ -226,6 +241,24 @@ ROWS = [
         "8 of ONNX Runtime", ("≥", 5)),
     Row("model-batch", "go1_policy.onnx, 4,096 rows", "model-batch.time", "torch-batch.best", TORCH,
         ("≥", 0.5), speedup=True),
+
+    *paced_rows("paced-lane", "lane, 1 KiB scale", "launch-paced.", LAUNCH),
+    *paced_rows("paced-go1", "go1_policy.onnx", "torch-paced.", TORCH_GRAPH, "runtime-paced."),
+    *paced_rows("paced-socket", "socket, spin_us 25000", "launch-paced.copies-", "copy, launch, copy"),
+    Row("paced-socket-cpu", "daemon's CPU at 50 Hz, spin_us 25000", "paced-socket.cpu", "paced-default.cpu",
+        "the default"),
+    Row("paced-default-1khz", "socket, default spin_us, at 1 kHz", "paced-default.1khz",
+        "paced-default.unpaced", "back to back"),
+    Row("paced-default-50hz", "socket, default spin_us, at 50 Hz", "paced-default.50hz",
+        "paced-default.unpaced", "back to back"),
+    Row("tail", "go1_policy.onnx, p99.99 of a million calls", "tail.far-tail", "tail.time", "their p50"),
+    Row("tail-worst", "the worst of them", "tail.worst", "tail.time", "their p50"),
+    Row("mps-beside-matrix", "go1_policy.onnx at 1 kHz beside PyTorch's products", "mps.beside-multiply",
+        target=("≤", 30), statistic="p99"),
+    Row("mps-beside-stream", "the same beside its streaming", "mps.beside-stream", target=("≤", 30),
+        statistic="p99"),
+    Row("mps-matrix-kept", "those products", "mps.multiply", "mps.multiply-alone", "alone", ("≥", 0.75)),
+    Row("mps-stream-kept", "that streaming", "mps.stream", "mps.stream-alone", "alone", ("≥", 0.95)),
 
     Row("load", "loading a small op", "loading.cold", target=("≤", 3e6), statistic="p99"),
     Row("load-cached", "loading it from the cache", "loading.cached", target=("≤", 100e3), statistic="p99"),

@@ -60,6 +60,7 @@ class Session:
         self.timeout_s = timeout_s
         self.status: dict[str, Any] = {}
         self.daemon: Daemon | None = None
+        self.flags: list[str] = []  # for each daemon that it starts
         self._park_ms = ""
         self._start_failure = ""
         self._programs: dict[str, Program] = {}
@@ -88,7 +89,7 @@ class Session:
         self.stop_daemon()
         if self._start_failure:
             raise Failed(self._start_failure)
-        flags = ["--backend", self.backend, "--idle-park-ms", park_ms, "--user-lanes", "96"]
+        flags = ["--backend", self.backend, "--idle-park-ms", park_ms, "--user-lanes", "96", *self.flags]
         self.daemon = Daemon(self.build / "gpucommd", flags, self.env)
         self._park_ms = park_ms
         self.env["GPUCOMM_SOCKET"] = str(self.daemon.socket)
