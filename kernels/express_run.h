@@ -103,10 +103,10 @@ WORKER_FUNCTION void express_follow_call(struct team *team, struct express_endin
             express_advance_lane(team);
         if (TEAM_SECOND_CLERK)
             express_count_call(team, ending);
-        if (TEAM_THIRD_CLERK) {
-            tally_add(team->express.lanes[team->turn.hot].slot, worker_clock_ns() - team->turn.started_ns);
+        if (TEAM_THIRD_CLERK)
             express_set_first_tile(team);
-        }
+        if (TEAM_FOURTH_CLERK)
+            tally_add(team->express.lanes[team->turn.hot].slot, worker_clock_ns() - team->turn.started_ns);
     }
     team_sync();
 }
@@ -137,6 +137,8 @@ WORKER_FUNCTION bool express_end_call(struct team *team, struct express_work *wo
     if (__builtin_expect(!verdict && (ending.flags & (EXPRESS_FENCES | EXPRESS_OF_LANE)) == EXPRESS_OF_LANE,
                          true)) {
         express_send(team, ending, LANE_CALL_DONE, 0, true, false);
+    } else if (!verdict && ending.flags & EXPRESS_OF_LANE) {
+        express_send(team, ending, LANE_CALL_DONE, 0, ending.flags & EXPRESS_TAGGED, true);
     } else if (!verdict) {
         express_send(team, ending, LANE_CALL_DONE, express_told_ns(team, ending),
                      ending.flags & EXPRESS_TAGGED, ending.flags & EXPRESS_FENCES);

@@ -224,6 +224,7 @@ WORKER_FUNCTION void team_lower(int32_t *at, int32_t value)
 #define TEAM_CLERK (team_thread() == TEAM_WIDTH - 1)
 #define TEAM_SECOND_CLERK (team_thread() == TEAM_WIDTH * 7 / 8)
 #define TEAM_THIRD_CLERK (team_thread() == TEAM_WIDTH * 13 / 16)
-#define TEAM_AMONG_CLERKS (team_thread() >= TEAM_WIDTH * 13 / 16)
+#define TEAM_FOURTH_CLERK (team_thread() == TEAM_WIDTH * 3 / 4)
+#define TEAM_AMONG_CLERKS (team_thread() >= TEAM_WIDTH * 3 / 4)
 
 #endif

@@ -13,8 +13,7 @@
     X(refused_device_bytes) X(refused_pinned_bytes) X(refused_jobs) X(refused_lanes) \
     X(refused_connections) X(refused_waits) X(refused_unread) X(refused_half_sent) X(refused_buffers) \
     X(refused_changes) X(refused_inline_bytes) X(refused_pending) X(throttled_time) X(crew_calls) \
-    X(scans) X(queries) X(heavy_queries) \
-    X(calls)
+    X(scans) X(queries) X(heavy_queries) X(calls)
 #define STATS_GAUGES(X) \
     X(connections) X(jobs) X(lanes) X(buffers) X(regions) X(device_bytes) X(device_total_bytes) \
     X(pinned_bytes) X(crew_teams) X(indexes) X(worker_sms) X(device_sms)

@@ -74,7 +74,9 @@ static bool describe_op(const gpucomm_value *later, struct phrase cells[TERMINAL
     cells[0] = phrase_format("%s", later->key);
     cells[1] = phrase_count(per_second(calls));
     cells[2] = phrase_count((double)cli_int(later, "errors"));
-    cells[3] = calls > 0 ? phrase_duration(card_s / calls) : phrase_format("-");
+    cells[3] = calls <= 0               ? phrase_format("-")
+               : card_s / calls < 10e-6 ? phrase_format("%.1fus", 1e6 * card_s / calls)
+                                        : phrase_duration(card_s / calls);
     cells[4] = phrase_format("%.1f%%", 100 * per_second(card_s));
     return calls > 0 || card_s > 0;
 }
