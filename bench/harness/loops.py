@@ -92,20 +92,24 @@ def spinning_socket(session: Session) -> Figures:
 
 
 def beside_torch(own: Session) -> Figures:
-    """PyTorch works alone first. Then it starts before the calls, and ends after them."""
+    """PyTorch starts with the calls' warm-up and ends after them. Then it works with no daemon."""
     loads = {"multiply": MATRIX_SIDE, "stream": own.sizes.bulk}
-    length = 4
+    length = 3
+    figures: Figures = {}
     ask_torch = partial(own.ask, "torch", seconds=own.seconds * length, slow=3)
-    figures = {f"{load}-alone": ask_torch(load, size)["time"].as_rate() for load, size in loads.items()}
+    own.start("torch")
     work = models.load(own, POLICY)
     own.start("client")
     with ThreadPoolExecutor(1) as pool:
         for load, size in loads.items():
+            ask_torch(load, size, seconds=0.01)  # its first call takes long to begin
             busy = pool.submit(ask_torch, load, size)
-            time.sleep(own.seconds / 4)
-            calls = ask_paced(own, "1khz", "client", "series", 0, "lane", *work, length=length - 0.5)
+            calls = ask_paced(own, "1khz", "client", "series", 0, "lane", *work, length=length * 0.95)
             figures |= {f"beside-{load}": calls["time"], load: busy.result()["time"].as_rate()}
-    return figures
+    own.stop_daemon()
+    return figures | {
+        f"{load}-alone": ask_torch(load, size)["time"].as_rate() for load, size in loads.items()
+    }
 
 
 def shared_card(session: Session) -> Figures:
