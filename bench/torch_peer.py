@@ -290,5 +290,5 @@ def batch(seconds: float, number: int) -> Figures:
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
     commands = (eager, graph, crowd, model, batch, index, index_solve, index_crowd)
-    commands += (torch_loads.multiply, torch_loads.stream)
-    serve({command.__name__.replace("_", "-"): command for command in commands})
+    loads = (torch_loads.multiply, torch_loads.stream)
+    serve({command.__name__.replace("_", "-"): command for command in (*commands, *loads)})

@@ -23,9 +23,9 @@
 #define EXPRESS_TURN_CYCLES 800u
 #define BULK_HOT_PASSES 2048u
 #define BULK_PROGRESS_TILES 256u
-/* About 100 us, 20 ms and a second on an H100. */
+/* About 100 us, 40 ms and a second on an H100. The middle one outlasts the pause of a loop at 50 Hz. */
 #define MUSTER_PASSES 256u
-#define CREW_IDLE_PASSES 16384u
+#define CREW_IDLE_PASSES 32768u
 #define CREW_MOST_IDLE_PASSES (1u << 19)
 
 extern "C" {

@@ -23,6 +23,8 @@ RATES = {"1khz": (1000, 1), "50hz": (50, 3)}
 SPIN_US = 25_000
 TAIL_CALLS = 1_000_000
 MATRIX_SIDE = 8192
+# For the lane to open and close while PyTorch is still busy.
+OUTLAST_S = 0.4
 
 
 def ask_paced(
@@ -79,9 +81,7 @@ def tail(session: Session) -> Figures:
 def alone_on_card(session: Session) -> Iterator[Session]:
     """A session in place of the shared one, whose resident worker would take turns with its own."""
     session.stop_daemon()
-    with contextlib.closing(
-        Session(session.build, session.backend, session.seconds, session.timeout_s)
-    ) as own:
+    with contextlib.closing(session.sibling(session.backend)) as own:
         yield own
 
 
@@ -94,7 +94,7 @@ def spinning_socket(session: Session) -> Figures:
 def beside_torch(own: Session) -> Figures:
     """PyTorch starts with the calls' warm-up and ends after them. Then it works with no daemon."""
     loads = {"multiply": MATRIX_SIDE, "stream": own.sizes.bulk}
-    length = 3
+    length = 4
     figures: Figures = {}
     ask_torch = partial(own.ask, "torch", seconds=own.seconds * length, slow=3)
     own.start("torch")
@@ -103,8 +103,10 @@ def beside_torch(own: Session) -> Figures:
     with ThreadPoolExecutor(1) as pool:
         for load, size in loads.items():
             ask_torch(load, size, seconds=0.01)  # its first call takes long to begin
-            busy = pool.submit(ask_torch, load, size)
-            calls = ask_paced(own, "1khz", "client", "series", 0, "lane", *work, length=length * 0.95)
+            busy = pool.submit(ask_torch, load, size, seconds=own.seconds * length + OUTLAST_S)
+            calls = ask_paced(own, "1khz", "client", "series", 0, "lane", *work, length=length)
+            if busy.done():
+                raise Failed(f"PyTorch ended before the calls did: {busy.exception() or load}")
             figures |= {f"beside-{load}": calls["time"], load: busy.result()["time"].as_rate()}
     own.stop_daemon()
     return figures | {

@@ -30,7 +30,7 @@ def control(env: Mapping[str, str], *flags: str, command: str = "") -> None:
 
 
 @contextlib.contextmanager
-def private_mps(env: Mapping[str, str]) -> Iterator[dict[str, str]]:
+def private_mps(env: Mapping[str, str], *flags: str) -> Iterator[dict[str, str]]:
     """Yields `env` with what makes a process a client. Other processes do not find the server.
 
     End every client inside the block, and let it finish its kernels first: the server waits for its
@@ -43,7 +43,7 @@ def private_mps(env: Mapping[str, str]) -> Iterator[dict[str, str]]:
         tempfile.TemporaryDirectory(prefix="mps-logs-") as logs,
     ):
         client_env = {**env, "CUDA_MPS_PIPE_DIRECTORY": pipes, "CUDA_MPS_LOG_DIRECTORY": logs}
-        control(client_env, "-d")
+        control(client_env, "-d", *flags)
         try:
             yield client_env
         finally:

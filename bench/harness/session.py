@@ -72,6 +72,8 @@ class Session:
             "PYTHONPATH": os.pathsep.join(paths),
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
+            # The fault of the row `recovery` would end every client of the machine's own MPS server.
+            "CUDA_MPS_PIPE_DIRECTORY": "/nonexistent/mps",
         }
 
     def sibling(self, backend: str) -> "Session":
