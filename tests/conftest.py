@@ -56,9 +56,10 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def no_default_socket():
-    """Keeps every program that a test starts away from a real daemon, and from the service manager."""
+    """Keeps every program that a test starts away from a real daemon, MPS server or service manager."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUCOMM_SOCKET", "/nonexistent/gpucomm.sock")
+        patch.setenv("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent/mps")  # a fault would end all its clients
         for name in ("NOTIFY_SOCKET", "JOURNAL_STREAM", "WATCHDOG_USEC"):
             patch.delenv(name, raising=False)
         yield

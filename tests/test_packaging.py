@@ -54,6 +54,7 @@ def test_install_and_uninstall_leave_the_administrators_settings_alone(tmp_path)
         "usr/lib/systemd/system/gpucommd@.socket",
         "usr/lib/systemd/system/gpucommd.service.d/sandbox.conf",
         "usr/lib/systemd/user/gpucommd.service",
+        "usr/lib/systemd/user/gpucommd-mps.service",
         "usr/lib/sysusers.d/gpucommd.conf",
         "usr/share/bash-completion/completions/gpucomm",
         "usr/share/man/man1/gpucomm.1",

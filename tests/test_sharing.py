@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 
 import numpy as np
@@ -19,10 +20,19 @@ from harness.processes import Skipped
 pytest_plugins = ["support.cli"]
 
 
+NOBODY = 65534
+
+
+def unit_flags(unit):
+    return re.search(r"^ExecStart=\S+ -d(.*)", (ROOT / "systemd" / unit).read_text(), re.MULTILINE)[1].split()
+
+
 @pytest.fixture
-def mps_env(backend):
+def mps_env(backend, request):
+    """A private server, started as the unit in the parameter starts its own."""
     try:
-        with private_mps(os.environ) as env:
+        with private_mps(os.environ, *unit_flags(request.param)) as env:
+            os.chmod(env["CUDA_MPS_PIPE_DIRECTORY"], 0o755)
             yield env
     except Skipped as skipped:
         pytest.skip(str(skipped))
@@ -49,15 +59,36 @@ def test_status_tells_the_share_that_was_asked_for(start_daemon, offline_cli):
 
 
 @pytest.mark.gpu
-def test_two_resident_workers_share_the_card_under_mps(mps_env, offline_cli, request):
+@pytest.mark.parametrize(
+    ("mps_env", "user"),
+    [("user/gpucommd-mps.service", None), ("gpucommd-mps.service", NOBODY)],
+    indirect=["mps_env"],
+)
+def test_two_resident_workers_share_the_card_under_mps(mps_env, user, offline_cli, request):
     """With all the SMs, the first would keep the second from ever starting."""
     daemons = [Daemon(mps_env, worker_sms=None, idle_park_ms=park) for park in ("never", 20)]
     for daemon in daemons:
         request.addfinalizer(daemon.remove)
-    clients = [daemon.start().connect() for daemon in daemons]
+    if user:
+        request.getfixturevalue("root")
+        daemons[0].program = shutil.copy(daemons[0].program, daemons[0].folder)
+        for folder in (daemons[0].folder, daemons[0].socket.parent):
+            os.chown(folder, user, user)
+    clients = [daemons[0].start(user=user).connect(), daemons[1].start().connect()]
     lanes = [Lane(client, "scale", {"a": 2}, {"x": floats(0)}) for client in clients]
     for number in range(3):
         await_parked(clients[1])
         for lane in lanes:
             np.testing.assert_array_equal(lane.call(x=floats(number))["y"], [2 * number])
-    assert "SMs, under MPS" in offline_cli("--socket", daemons[0].socket)
+    assert all("SMs, under MPS" in offline_cli("--socket", daemon.socket) for daemon in daemons)
+
+
+@pytest.mark.host
+def test_a_private_server_is_told_to_quit_whatever_happens(tmp_path):
+    control = tmp_path / "nvidia-cuda-mps-control"
+    control.write_text('#!/bin/sh\nread -r command\necho "$CUDA_MPS_PIPE_DIRECTORY $*$command" >>"$0.log"\n')
+    control.chmod(0o755)
+    with pytest.raises(KeyError), private_mps({"PATH": str(tmp_path)}) as env:
+        raise KeyError
+    pipes = env["CUDA_MPS_PIPE_DIRECTORY"]
+    assert control.with_suffix(".log").read_text() == f"{pipes} -d\n{pipes} quit\n"

@@ -1,7 +1,8 @@
 """Private daemons for tests, each with a socket, a state folder and a cache of its own.
 
 GPUCOMM_BUILD is the build folder and GPUCOMM_BACKEND is cpu or cuda. GPUCOMM_WRAPPER goes before the daemon's
-command, for a tool such as compute-sanitizer. GPUCOMM_WORKER_SMS is every daemon's worker_sms.
+command, for a tool such as compute-sanitizer. GPUCOMM_WORKER_SMS is every daemon's worker_sms; the cpu
+back end then has as many bulk teams, and crews as large, as a card of that many SMs.
 """
 
 import os
@@ -30,6 +31,14 @@ def has_card():
     return any(Path("/dev").glob("nvidia[0-9]*"))
 
 
+def worker_size():
+    if not WORKER_SMS:
+        return {"cpu_threads": 2}
+    if BACKEND == "cuda":
+        return {"worker_sms": WORKER_SMS}
+    return {"cpu_threads": 2 * (int(WORKER_SMS) - 1), "crew_teams": int(WORKER_SMS) - 1}
+
+
 class Daemon:
     """`settings` are flags with underscores for dashes; None leaves one out. `env` adds variables."""
 
@@ -47,8 +56,7 @@ class Daemon:
             "state_dir": self.state_dir,
             "cache_dir": self.cache_dir,
             "backend": BACKEND,
-            "cpu_threads": 2,
-            "worker_sms": WORKER_SMS,
+            **worker_size(),
             **({"relaunch": "mapping", "tile_timeout_ms": 20_000} if WRAPPER else {}),
             **settings,
         }

@@ -122,15 +122,51 @@ fails gpucomm --socket /run/gpucomm/gpucomm-1.sock get kept
 grep -q NOT_FOUND refusal
 [ -d /var/lib/gpucommd-1 ]
 
-step "a user runs a daemon of their own"
+step "MPS is off until it is enabled; then the sandbox reaches its pipes, and it quits after the daemons"
+[ "$(property UnitFileState gpucommd-mps) $(property ActiveState gpucommd-mps)" = 'disabled inactive' ]
+cat >/usr/local/bin/nvidia-cuda-mps-control <<'MOCK'
+#!/bin/sh
+if [ "${1:-}" = -d ]; then
+    sleep 9999 &
+    echo $! >"${CUDA_MPS_PIPE_DIRECTORY:-/tmp}/control"
+    chmod 666 "${CUDA_MPS_PIPE_DIRECTORY:-/tmp}/control"
+else
+    echo "$(cat) with $(cat /proc/[0-9]*/comm | grep -cx gpucommd) daemons" >"/tmp/quit-$(id -un)"
+    kill "$(cat "${CUDA_MPS_PIPE_DIRECTORY:-/tmp}/control")"
+fi
+MOCK
+chmod 755 /usr/local/bin/nvidia-cuda-mps-control
+systemctl --quiet enable gpucommd-mps
+for unit in gpucommd gpucommd@1; do
+    property Requires $unit | grep -q gpucommd-mps
+    systemctl restart $unit
+    pid=$(property MainPID $unit)
+    grep -qzx CUDA_MPS_PIPE_DIRECTORY=/run/nvidia-mps "/proc/$pid/environ"
+    nsenter --target "$pid" --mount --setuid "$(id -u gpucommd)" test -w /run/nvidia-mps/control
+done
+systemctl --quiet disable gpucommd-mps --no-reload
+systemctl stop gpucommd-mps
+prints quitwith0daemons cat /tmp/quit-root
+
+step "the loop alone runs in real time, with the sandbox as it is"
+printf '[Service]\nCPUAffinity=0 1\nCPUSchedulingPolicy=fifo\nCPUSchedulingPriority=50\nCPUSchedulingResetOnFork=yes\n' \
+    >/etc/systemd/system/gpucommd.service.d/quick.conf
+systemctl daemon-reload
+systemctl start gpucommd gpucommd@1
+scales gpucomm
+[ "$(chrt --all-tasks --pid "$(property MainPID)" | grep -c SCHED_FIFO)" = 1 ]
+
+step "a user runs a daemon of their own, under MPS"
 loginctl enable-linger member
 runtime=XDG_RUNTIME_DIR=/run/user/$(id -u member)
-eventually as member env "$runtime" systemctl --user start gpucommd
+eventually as member env "$runtime" systemctl --user enable gpucommd-mps
+as member env "$runtime" systemctl --user start gpucommd
 prints "\"pid\":$(as member env "$runtime" systemctl --user show --value --property MainPID gpucommd)[,}]" \
     as member env "$runtime" gpucomm status --json
 scales as member env "$runtime" gpucomm
 [ -d /home/member/.local/state/gpucommd ]
-as member env "$runtime" systemctl --user stop gpucommd.socket gpucommd
+as member env "$runtime" systemctl --user stop gpucommd.socket gpucommd-mps
+prints quitwith2daemons cat /tmp/quit-member # the system's two
 
 step "the sandbox"
 systemd-analyze security --no-pager --threshold=20 gpucommd >report
