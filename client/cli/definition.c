@@ -5,16 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
-static size_t mark_length(const char *text)
-{
-    return strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
-}
+#include "client/cli/file/scan.h"
 
 bool definition_is_one(const char *text)
 {
-    text += mark_length(text);
+    text += scan_mark_length(text);
     return text[strspn(text, " \t\r\n")] == '{';
 }
 
@@ -50,8 +45,8 @@ static gpucomm_value convert(const char *key, json_t *json, gpucomm_value **spar
 int definition_parse(const char *text, size_t length, gpucomm_value **definition, struct error *error)
 {
     json_error_t why;
-    json_t *json =
-        json_loadb(text + mark_length(text), length - mark_length(text), JSON_REJECT_DUPLICATES, &why);
+    size_t mark = scan_mark_length(text);
+    json_t *json = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &why);
     *definition = NULL;
     if (!json && memchr(text, 0, length))
         return error_set(error, ERROR_BAD_ARGUMENT,

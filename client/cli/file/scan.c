@@ -7,6 +7,11 @@
 
 #include "client/cli/meter.h"
 
+size_t scan_mark_length(const char *text)
+{
+    return strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
 void scan_init(struct scan *scan, const struct spool *file)
 {
     char start[4];
@@ -15,8 +20,7 @@ void scan_init(struct scan *scan, const struct spool *file)
     scan->place = (struct scan_place){.line = 1};
     scan->window_offset = scan->window_bytes = 0;
     scan_peek_text(scan, "", start, sizeof start);
-    if (strcmp(start, "\xef\xbb\xbf") == 0)
-        scan->place.offset = 3;
+    scan->place.offset = scan_mark_length(start);
 }
 
 int scan_fail(struct scan *scan, uint64_t line, const char *format, ...)

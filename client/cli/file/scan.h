@@ -21,7 +21,10 @@ struct scan {
     char window[1 << 16];
 };
 
-/* Starts after the byte-order mark, if there is one. */
+/* Of the byte-order mark that starts the text, or 0. */
+size_t scan_mark_length(const char *text);
+
+/* Starts after the mark. */
 void scan_init(struct scan *scan, const struct spool *file);
 /* Sets `error` to "line N" and the text, unless it is set already. Returns -1. */
 int scan_fail(struct scan *scan, uint64_t line, const char *format, ...)
