@@ -74,15 +74,14 @@ def test_an_absent_daemon_exits_with_3_and_names_the_socket(offline_cli):
 def test_help_the_man_page_and_the_manual_cover_the_same_ground(offline_cli):
     page = (ROOT / "client/cli/gpucomm.1").read_text().replace("\\-", "-")
     manual = (ROOT / "docs/cli.md").read_text()
-    verbs = re.findall(r"^  ([a-z]+) ", offline_cli("--help"), re.MULTILINE)
-    assert sorted(verbs) == sorted(
-        re.findall(r"^\| `([a-z]+)[ `]", manual.split("| exit code")[0], re.MULTILINE)
-    )
+    verbs = re.findall(r"^  ([a-z]+(?: [a-z]+)?) ", offline_cli("--help"), re.MULTILINE)
+    names = "".join(re.findall(r"^\|[^|]*", manual.split("| exit code")[0], re.MULTILINE))
+    assert sorted(verbs) == sorted(re.findall(r"`([a-z]+(?: [a-z]+)?)[ `]", names))
     options = {"--version"}
     for verb in verbs:
-        assert re.search(rf"^\.B[IR]? {verb}\b", page, re.MULTILINE)
-        text = offline_cli(verb, "--help")
-        assert text == offline_cli("help", verb)
+        assert re.search(rf'^\.B[IR]? (.*")?{verb}\b', page, re.MULTILINE)
+        text = offline_cli(*verb.split(), "--help")
+        assert text == offline_cli("help", *verb.split())
         options.update(re.findall(r"--[a-z-]+", text))
     assert options == set(re.findall(r"--[a-z-]+", page))
     assert options >= set(re.findall(r"--[a-z][a-z-]+", manual))

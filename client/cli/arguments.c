@@ -135,6 +135,9 @@ static enum cli_status add_argument(struct arguments *arguments, const char *nam
 {
     const gpucomm_value *declaration = signature_argument(arguments->op, name);
     gpucomm_value *value = &arguments->values[arguments->count];
+    *value = gpucomm_text(name, text);
+    if (signature_is_text(declaration))
+        return CLI_OK;
     if (!signature_is_array(declaration))
         return arguments_scalar(name, text, value);
     if (*text == '@') {
@@ -151,10 +154,7 @@ static enum cli_status add_argument(struct arguments *arguments, const char *nam
         input_close(&input);
         return status;
     }
-    if (list_is_one(text))
-        return add_list(arguments, name, text, declaration);
-    *value = gpucomm_text(name, text);
-    return CLI_OK;
+    return list_is_one(text) ? add_list(arguments, name, text, declaration) : CLI_OK;
 }
 
 static enum cli_status check_words(char **words)

@@ -2,6 +2,8 @@
 #include "client/cli/cli.h"
 
 #include <errno.h>
+#include <pwd.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "client/cli/json.h"
@@ -38,11 +40,31 @@ enum cli_status cli_check(int code)
     return code == GPUCOMM_TIMEOUT ? CLI_TIMED_OUT : CLI_REFUSED;
 }
 
+bool cli_is_in_doubt(int code)
+{
+    return code == GPUCOMM_DISCONNECTED || code == GPUCOMM_TIMEOUT || code == GPUCOMM_INTERRUPTED ||
+           code == GPUCOMM_PROTOCOL || code == GPUCOMM_DEVICE_FAULT;
+}
+
 enum cli_status cli_check_name(const char *name)
 {
     return *name == '#'
                ? cli_fail(CLI_REFUSED, "BAD_ARGUMENT: '%s' is no name: one starts with a letter or _", name)
                : CLI_OK;
+}
+
+bool cli_is_named(const gpucomm_value *entry, const char *name)
+{
+    const char *slash = strchr(name, '/'), *listed = cli_text(entry, "name"),
+               *owner = cli_text(entry, "owner");
+    if (!slash || !*owner || strcmp(basename(listed), slash + 1) != 0)
+        return strcmp(listed, name) == 0;
+    struct phrase given = phrase_format("%.*s", (int)(slash - name), name);
+    uint64_t uid;
+    if (strcmp(given.text, owner) == 0)
+        return true;
+    const struct passwd *user = options_parse_count(given.text, &uid) ? getpwuid((uid_t)uid) : NULL;
+    return user && strcmp(user->pw_name, owner) == 0;
 }
 
 void cli_init(const char *socket, int timeout_ms)

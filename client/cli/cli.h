@@ -8,8 +8,12 @@
 
 /* Reports what a function of the library returned, unless that is GPUCOMM_OK. */
 enum cli_status cli_check(int code);
+/* Whether a request that ended with this code may have been carried out all the same. */
+bool cli_is_in_doubt(int code);
 /* For a new buffer. The daemon would take "#1" for a draft, which ends with the command. */
 enum cli_status cli_check_name(const char *name);
+/* Whether an entry of a list has this name, which may be OWNER/NAME with a login name or a uid. */
+bool cli_is_named(const gpucomm_value *entry, const char *name);
 
 /* `socket` may be NULL, and a `timeout_ms` of 0 is none. */
 void cli_init(const char *socket, int timeout_ms);

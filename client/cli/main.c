@@ -18,6 +18,10 @@
     "A VALUE is a number, a word, a buffer's name, a list (1,2,3 or '1,2;3,4'), or @FILE.\n"                 \
     "`gpucomm ops` shows each op's arguments. --timeout limits the job itself.\n"
 
+#define VECTORS_HELP "is a list (1,2 or '1,2;3,4'), or any file that `put` reads; - is standard input.\n"
+#define INTEGERS_HELP                                                                                        \
+    "INTEGERS are a list (1,2,3), a range (100..199), @FILE, or @FILE:COLUMN by name or number.\n"
+
 static verb_function verb_help;
 
 static const struct verb {
@@ -65,6 +69,32 @@ static const struct verb {
      "b.new b --replace\n"},
     {"rm", "NAME...", "delete buffers", verb_rm, 1, MANY, 0, false, NULL},
     {"buffers", "", "list buffers", verb_buffers, 0, 0, 0, false, NULL},
+    {"index create", "NAME DIMS", "make an empty index", verb_index_create, 2, 2,
+     OPTION(METRIC) | OPTION(FIELD) | OPTION(DTYPE) | OPTION(KEEP) | OPTION(SHARED), false,
+     "Vectors are stored as f32 or f16. Up to four fields can narrow a search.\n\n"
+     "  gpucomm index create docs 384 --metric cosine --field tenant --field year --keep\n"},
+    {"index add", "NAME VECTORS", "add rows to an index, or overwrite them", verb_index_add, 2, 2,
+     OPTION(ROW_IDS) | OPTION(FIELD) | OPTION(SHAPE) | OPTIONS_READING, false,
+     "VECTORS " VECTORS_HELP INTEGERS_HELP
+     "A range may lack its end, and @:COLUMN is a column of VECTORS itself. Each field takes\n"
+     "--field NAME=INTEGERS, where one number serves for all rows. Without --ids, rows are numbered\n"
+     "on from the count of those in the index, and none is overwritten.\n\n"
+     "  gpucomm index add docs vectors.npy --ids @meta.csv:id --field year=@meta.csv:year --field "
+     "tenant=7\n"},
+    {"index remove", "NAME INTEGERS...", "remove the rows with these ids", verb_index_remove, 2, MANY,
+     OPTIONS_READING & ~(OPTION(DTYPE) | OPTION(EMPTY)), false, INTEGERS_HELP},
+    {"index search", "NAME QUERIES", "find the nearest rows", verb_index_search, 2, 2,
+     OPTION(NEAREST) | OPTION(WHERE) | OPTION(AMONG) | OPTION(PRIORITY) | OPTION(SHAPE) | OPTION(OUTPUT) |
+         OPTION(FORMAT) | OPTIONS_READING,
+     false,
+     "QUERIES " VECTORS_HELP INTEGERS_HELP
+     "It prints a line of id and score for each row, after the query's number if there is a matrix of them.\n"
+     "-o ids=FILE and -o scores=FILE write arrays instead, with -1 and nan where too few rows pass.\n\n"
+     "  gpucomm index search docs query.npy -k 5 --where tenant=7 --where year=2020..2024\n"},
+    {"index list", "", "list indexes", verb_index_list, 0, 0, 0, false, NULL},
+    {"index mv", "FROM TO", "rename an index", verb_index_mv, 2, 2, OPTION(REPLACE), false,
+     "With --replace, lanes go on with the renamed index.\n"},
+    {"index rm", "NAME...", "delete indexes", verb_index_rm, 1, MANY, 0, false, NULL},
     {"ops", "[OP]", "list ops with their arguments", verb_ops, 0, 1, 0, false, NULL},
     {"load", "FILE", "make an op from its source, a program or a model", verb_load, 1, 1,
      OPTION(NAME) | OPTION(PUBLIC) | OPTION(CHECK) | OPTIONS_PROGRAM | OPTIONS_MODEL, false,
@@ -78,33 +108,71 @@ static const struct verb {
      "q quits. With no terminal it prints one update, unless --interval is given.\n"},
     {"metrics", "", "print metrics in the Prometheus text format", verb_metrics, 0, 0, 0, false, NULL},
     {"ping", "", "check that the daemon answers", verb_ping, 0, 0, 0, false, NULL},
-    {"help", "[VERB]", "describe a verb", verb_help, 0, 1, 0, false, NULL},
+    {"help", "[VERB]", "describe a verb", verb_help, 0, 2, 0, false, NULL},
     {0},
 };
 
-static const struct verb *find_verb(const char *name)
+/* The second word of a verb of two, if `group` is its first; or NULL. */
+static const char *within(const struct verb *verb, const char *group)
 {
+    size_t length = strlen(group);
+    return strncmp(verb->name, group, length) == 0 && verb->name[length] == ' ' ? verb->name + length + 1
+                                                                                : NULL;
+}
+
+static bool is_group(const char *word)
+{
+    const struct verb *verb = verbs;
+    while (verb->name && !within(verb, word))
+        verb++;
+    return verb->name;
+}
+
+/* Moves `*words` past the verb's name. */
+static const struct verb *find_verb(char ***words)
+{
+    const char *first = **words ? *(*words)++ : "status";
+    const char *second = !is_group(first) ? NULL : **words ? *(*words)++ : "";
     for (const struct verb *verb = verbs; verb->name; verb++) {
-        if (strcmp(verb->name, name) == 0)
+        const char *rest = second ? within(verb, first) : verb->name;
+        if (rest && strcmp(rest, second ? second : first) == 0)
             return verb;
     }
-    cli_note("there is no verb '%s'; `gpucomm help` lists the verbs, and `gpucomm ops` the ops to run", name);
+    if (second)
+        cli_note("there is no verb '%s%s%s'; `gpucomm help %s` lists those that start so", first,
+                 *second ? " " : "", second, first);
+    else
+        cli_note("there is no verb '%s'; `gpucomm help` lists the verbs, and `gpucomm ops` the ops to run",
+                 first);
     return NULL;
+}
+
+/* Those of a group, or with NULL all. */
+static void list_verbs(const char *group)
+{
+    for (const struct verb *verb = verbs; verb->name; verb++) {
+        if (!group || within(verb, group))
+            printf("  %s %-*s  %s\n", verb->name, 28 - (int)strlen(verb->name), verb->usage, verb->summary);
+    }
 }
 
 static enum cli_status verb_help(char **words)
 {
     if (!words[0]) {
         puts("usage: gpucomm VERB [ARGUMENTS] [OPTIONS]\n\nRuns ops on the GPU through gpucommd.\n\nVerbs:");
-        for (const struct verb *verb = verbs; verb->name; verb++)
-            printf("  %s %-*s  %s\n", verb->name, 24 - (int)strlen(verb->name), verb->usage, verb->summary);
+        list_verbs(NULL);
         puts("\nOptions of every verb:");
         options_describe(OPTIONS_COMMON);
         puts("\nExit codes: 0 success, 1 refused or the job failed, 2 usage or a bad file,\n"
              "3 daemon unreachable, 4 timed out.");
         return CLI_OK;
     }
-    const struct verb *verb = find_verb(words[0]);
+    if (is_group(words[0]) && !words[1]) {
+        printf("usage: gpucomm %s VERB [ARGUMENTS] [OPTIONS]\n\nVerbs:\n", words[0]);
+        list_verbs(words[0]);
+        return CLI_OK;
+    }
+    const struct verb *verb = find_verb(&words);
     if (!verb)
         return CLI_USAGE;
     printf("usage: gpucomm %s %s%s[OPTIONS]\n\n%c%s.\n%s\nOptions:\n", verb->name, verb->usage,
@@ -123,7 +191,7 @@ static enum cli_status dispatch(char **words)
     }
     if (option_given(OPTION_HELP))
         return verb_help(words);
-    const struct verb *verb = find_verb(*words ? *words++ : "status");
+    const struct verb *verb = find_verb(&words);
     if (!verb || options_check(verb->name, verb->options | OPTIONS_COMMON))
         return CLI_USAGE;
     while (words[count])

@@ -8,11 +8,11 @@
 #include "client/cli/terminal.h"
 #include "client/cli/waiting.h"
 
-__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
+__attribute__((format(printf, 2, 0))) static void say(bool silent, const char *format, va_list arguments)
 {
     char *text;
     meter_stop();
-    if (cli_signal || vasprintf(&text, format, arguments) < 0)
+    if (silent || vasprintf(&text, format, arguments) < 0)
         return;
     fflush(stdout);
     fputs("gpucomm: ", stderr);
@@ -25,7 +25,15 @@ void cli_note(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    say(format, arguments);
+    say(cli_signal, format, arguments);
+    va_end(arguments);
+}
+
+void cli_account(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(false, format, arguments);
     va_end(arguments);
 }
 
@@ -33,7 +41,7 @@ enum cli_status cli_fail(enum cli_status status, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    say(format, arguments);
+    say(cli_signal, format, arguments);
     va_end(arguments);
     return status;
 }

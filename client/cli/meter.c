@@ -186,6 +186,11 @@ void meter_start_transfer(const char *verb, const char *buffer, uint64_t total_b
         .verb = verb, .name = buffer, .total_bytes = total_bytes, .method = verb, .buffer = buffer});
 }
 
+void meter_start_rows(const char *verb, const char *index, uint64_t total_bytes)
+{
+    start((struct task){.verb = verb, .name = index, .total_bytes = total_bytes, .method = verb});
+}
+
 void meter_start_call(const char *method, const gpucomm_value *params)
 {
     bool on_buffer = strncmp(method, "buffer.", strlen("buffer.")) == 0;

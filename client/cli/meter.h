@@ -12,6 +12,7 @@ void meter_init(const char *socket);
 /* Each start replaces the meter that is running. Strings must last until it stops. */
 void meter_start_file(const char *path, uint64_t total_bytes);
 void meter_start_transfer(const char *verb, const char *buffer, uint64_t total_bytes);
+void meter_start_rows(const char *verb, const char *index, uint64_t total_bytes);
 void meter_start_call(const char *method, const gpucomm_value *params);
 void meter_stop(void);
 

@@ -30,6 +30,13 @@ static const struct spec {
     [OPTION_ROUND] = {"round", 0, POSITIVE, "N", "wait only until round N has finished"},
     [OPTION_FOLLOW] = {"follow", 'f', FLAG, NULL, "keep showing it until the job ends"},
     [OPTION_UNFINISHED] = {"unfinished", 0, FLAG, NULL, "leave out the jobs that have ended"},
+    [OPTION_METRIC] = {"metric", 0, CHOICE, "l2|dot|cosine", "what makes a row near; l2 by default"},
+    [OPTION_ROW_IDS] = {"ids", 0, TEXT, "INTEGERS", "the rows' ids; a row that has one is overwritten"},
+    [OPTION_FIELD] = {"field", 0, TEXT, "FIELD", "an integer field; give it once for each"},
+    [OPTION_NEAREST] = {"nearest", 'k', POSITIVE, "N", "how many rows to find; 10 by default"},
+    [OPTION_WHERE] = {"where", 0, TEXT, "FIELD=RANGE",
+                      "only rows with such a field: 7, 2020..2024, 2020.. or ..2024"},
+    [OPTION_AMONG] = {"among", 0, TEXT, "INTEGERS", "only rows with these ids"},
     [OPTION_DTYPE] = {"dtype", 0, DTYPE, "DTYPE", DTYPE_NAMES},
     [OPTION_SHAPE] = {"shape", 0, SHAPE, "SHAPE", "the dimensions, such as 100 or 3,4"},
     [OPTION_KEEP] = {"keep", 0, FLAG, NULL, "save it, so that it outlasts a restart"},
@@ -96,7 +103,11 @@ static const struct {
      INPUT_USES_TABLE, "a table in a text file"},
 };
 
-static const char *texts[OPTION_IDS], *outputs[OPTIONS_MAX_OUTPUTS + 1];
+static const char *texts[OPTION_IDS];
+static struct given {
+    enum option_id id;
+    const char *text;
+} given[OPTIONS_MAX_GIVEN + 1];
 static char *spelt_out[OPTIONS_MAX_GIVEN + 1];
 static uint64_t verb_options;
 static uint64_t numbers[OPTION_IDS];
@@ -208,11 +219,13 @@ static const char *parse_value(const struct spec *spec, const char *text, uint64
     return NULL;
 }
 
-static enum cli_status spell_out(const struct spec *spec, const char *text)
+static enum cli_status record(enum option_id id, const char *text)
 {
+    const struct spec *spec = &specs[id];
     static int count;
     if (count == OPTIONS_MAX_GIVEN)
         return cli_fail(CLI_USAGE, "more than %d options", OPTIONS_MAX_GIVEN);
+    given[count] = (struct given){id, text};
     if (asprintf(&spelt_out[count++], "--%s%s%s", spec->name, spec->kind == FLAG ? "" : "=", text) < 0)
         return cli_fail(CLI_REFUSED, "out of memory");
     return CLI_OK;
@@ -225,16 +238,22 @@ static enum cli_status take_option(enum option_id id, const char *text)
         return cli_fail(CLI_USAGE, "--%s takes %s, not '%s'", specs[id].name, expected, text);
     if (id == OPTION_COLUMNS && texts[id])
         return cli_fail(CLI_USAGE, "give --columns once, with one range such as 2-5");
+    if ((id == OPTION_ROW_IDS || id == OPTION_AMONG) && texts[id])
+        return cli_fail(CLI_USAGE, "give --%s once, with all the ids", specs[id].name);
+    if (id == OPTION_OUTPUT && option_each(id, OPTIONS_MAX_OUTPUTS - 1))
+        return cli_fail(CLI_USAGE, "more than %d outputs", OPTIONS_MAX_OUTPUTS);
     texts[id] = text;
-    if (id == OPTION_OUTPUT) {
-        int used = 0;
-        while (outputs[used])
-            used++;
-        if (used == OPTIONS_MAX_OUTPUTS)
-            return cli_fail(CLI_USAGE, "more than %d outputs", OPTIONS_MAX_OUTPUTS);
-        outputs[used] = text;
-    }
-    return spell_out(&specs[id], text);
+    return record(id, text);
+}
+
+/* As getopt_long, except that a word that starts like a negative number is no option. */
+static int next_option(int argc, char **argv, const struct option *table)
+{
+    char *word = optind < argc ? argv[optind] : NULL;
+    if (!word || word[0] != '-' || !(isdigit((unsigned char)word[1]) || word[1] == '.'))
+        return getopt_long(argc, argv, "-:fhk:o:", table, NULL);
+    optarg = argv[optind++];
+    return 1;
 }
 
 enum cli_status options_parse(int argc, char **argv)
@@ -244,7 +263,7 @@ enum cli_status options_parse(int argc, char **argv)
     for (int i = 0; i < OPTION_IDS; i++)
         table[i] = (struct option){specs[i].name, specs[i].kind != FLAG, NULL, FIRST_CODE + i};
     /* With the leading -, getopt hands over the other words in order and moves none of them. */
-    for (int code; (code = getopt_long(argc, argv, "-:fho:", table, NULL)) != -1;) {
+    for (int code; (code = next_option(argc, argv, table)) != -1;) {
         if (code == 1) {
             argv[words++] = optarg;
             continue;
@@ -286,7 +305,8 @@ enum cli_status options_check(const char *verb, uint64_t allowed)
         return cli_fail(CLI_USAGE, "--shape takes " SHAPE_EXPECTED ", not '%s'", texts[OPTION_SHAPE]);
     if (texts[OPTION_INTERVAL] && allowed & OPTION(FOLLOW) && !texts[OPTION_FOLLOW])
         return cli_fail(CLI_USAGE, "--interval needs --follow");
-    if (texts[OPTION_FORMAT] && texts[OPTION_JSON] && (!outputs[0] || strcmp(outputs[0], "-") == 0))
+    const char *output = option_each(OPTION_OUTPUT, 0);
+    if (texts[OPTION_FORMAT] && texts[OPTION_JSON] && (!output || strcmp(output, "-") == 0))
         return cli_fail(CLI_USAGE, "give --format or --json, not both, unless -o names a file");
     return CLI_OK;
 }
@@ -345,9 +365,12 @@ uint64_t option_number(enum option_id id, uint64_t fallback)
     return texts[id] ? numbers[id] : fallback;
 }
 
-const char *option_output(int index)
+const char *option_each(enum option_id id, int index)
 {
-    return outputs[index];
+    const struct given *option = given;
+    while (option->text && (option->id != id || index--))
+        option++;
+    return option->text;
 }
 
 char *const *options_spelt_out(void)

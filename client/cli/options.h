@@ -15,6 +15,12 @@ enum option_id {
     OPTION_ROUND,
     OPTION_FOLLOW,
     OPTION_UNFINISHED,
+    OPTION_METRIC,
+    OPTION_ROW_IDS,
+    OPTION_FIELD,
+    OPTION_NEAREST,
+    OPTION_WHERE,
+    OPTION_AMONG,
     OPTION_DTYPE,
     OPTION_SHAPE,
     OPTION_KEEP,
@@ -83,8 +89,8 @@ bool option_given(enum option_id id);
 const char *option_text(enum option_id id); /* NULL if absent */
 /* A count, milliseconds, an enum dtype, a character, or the place of a word among the option's choices. */
 uint64_t option_number(enum option_id id, uint64_t fallback);
-/* Each --output in turn, then NULL. */
-const char *option_output(int index);
+/* Each value of an option that may be repeated, in turn, and then NULL. */
+const char *option_each(enum option_id id, int index);
 /* Every option in the order given, as "--NAME=VALUE" or "--NAME", then NULL. */
 char *const *options_spelt_out(void);
 /* GPUCOMM_KEEP, GPUCOMM_SHARED and GPUCOMM_REPLACE. */

@@ -41,7 +41,7 @@ enum cli_status results_check_suffix(const char *path)
 enum cli_status results_open(const gpucomm_value *signature)
 {
     struct error error;
-    for (const char *word; (word = option_output(target_count)); target_count++) {
+    for (const char *word; (word = option_each(OPTION_OUTPUT, target_count)); target_count++) {
         struct target *target = &targets[target_count];
         size_t length = signature_name_length(signature, word);
         length = length ? length : strcspn(word, "=/");

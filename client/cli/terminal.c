@@ -99,6 +99,11 @@ struct phrase phrase_count(double count)
     return scaled(count, 1000, (const char *const[]){"", "k", "M", "G", NULL});
 }
 
+struct phrase phrase_rows(uint64_t count)
+{
+    return phrase_format("%" PRIu64 " row%s", count, count == 1 ? "" : "s");
+}
+
 struct phrase phrase_duration(double seconds)
 {
     if (seconds < 59.5)
@@ -150,6 +155,16 @@ struct phrase phrase_value(const gpucomm_value *value)
                       item->key ? "=" : "", phrase_scalar(item).text);
     }
     return *phrase.text ? phrase : phrase_scalar(value);
+}
+
+struct phrase phrase_flags(const gpucomm_value *map, const char *const *keys)
+{
+    struct phrase phrase = {""};
+    for (; *keys; keys++) {
+        if (cli_int(map, *keys))
+            phrase_append(&phrase, "%s%s", *phrase.text ? " " : "", *keys);
+    }
+    return phrase;
 }
 
 static void print_row(FILE *stream, const struct phrase *cells, const int *widths, int columns)

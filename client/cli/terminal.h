@@ -28,10 +28,13 @@ struct phrase phrase_format(const char *format, ...) __attribute__((format(print
 void phrase_append(struct phrase *phrase, const char *format, ...) __attribute__((format(printf, 2, 3)));
 struct phrase phrase_bytes(double bytes);
 struct phrase phrase_duration(double seconds);
-struct phrase phrase_count(double count); /* 12.3k */
+struct phrase phrase_count(double count);  /* 12.3k */
+struct phrase phrase_rows(uint64_t count); /* 1 row, 12345 rows */
 struct phrase phrase_bar(double fraction);
 /* A number or text; "key=value key=value" for a map; "-" for NULL and nil. */
 struct phrase phrase_value(const gpucomm_value *value);
+/* Those of `keys`, which ends with NULL, that are true in the map. */
+struct phrase phrase_flags(const gpucomm_value *map, const char *const *keys);
 
 /* Prints a heading and a row for each item of a list, in aligned columns. `fill` returns false to leave an
  * item out. `headings` ends with NULL. */

@@ -12,14 +12,14 @@ struct source {
     struct error error;
 };
 
-static const char *input_name(const char *path)
+const char *transfer_name(const char *path)
 {
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
 enum cli_status transfer_fail_reading(const char *path, const struct error *error)
 {
-    return cli_fail(CLI_USAGE, "%s: %s", input_name(path), error->text);
+    return cli_fail(CLI_USAGE, "%s: %s", transfer_name(path), error->text);
 }
 
 enum cli_status transfer_fail_writing(const char *path, const struct error *error)
@@ -28,26 +28,44 @@ enum cli_status transfer_fail_writing(const char *path, const struct error *erro
                     error->text);
 }
 
+enum cli_status transfer_open_file(struct spool *file, const char *path)
+{
+    struct error error;
+    if (strcmp(path, "-") == 0 && isatty(STDIN_FILENO))
+        cli_note("type the numbers, and end with Ctrl-D");
+    if (!spool_open(file, path, &error))
+        return CLI_OK;
+    spool_close(file);
+    return transfer_fail_reading(path, &error);
+}
+
+enum cli_status transfer_read(struct input *input, struct spool file, const struct input_options *options,
+                              struct error *error)
+{
+    meter_start_file(transfer_name(options->path), file.size_bytes);
+    if (input_open(input, file, options, error)) {
+        input_close(input);
+        return transfer_fail_reading(options->path, error);
+    }
+    meter_stop();
+    return CLI_OK;
+}
+
+void transfer_show_notes(const struct input *input, const char *path)
+{
+    for (int i = 0; i < input->notes.count; i++)
+        cli_note("%s: note: %s", transfer_name(path), input->notes.text[i]);
+}
+
 enum cli_status transfer_open(struct input *input, const char *path, unsigned dtypes)
 {
     struct input_options options = options_for_input(dtypes);
     struct spool file;
     struct error error;
     options.path = path;
-    if (strcmp(path, "-") == 0 && isatty(STDIN_FILENO))
-        cli_note("type the numbers, and end with Ctrl-D");
-    if (spool_open(&file, path, &error)) {
-        spool_close(&file);
-        return transfer_fail_reading(path, &error);
-    }
-    meter_start_file(input_name(path), file.size_bytes);
-    if (input_open(input, file, &options, &error)) {
-        input_close(input);
-        return transfer_fail_reading(path, &error);
-    }
-    meter_stop();
-    for (int i = 0; i < input->notes.count; i++)
-        cli_note("%s: note: %s", input_name(path), input->notes.text[i]);
+    if (transfer_open_file(&file, path) || transfer_read(input, file, &options, &error))
+        return CLI_USAGE;
+    transfer_show_notes(input, path);
     return CLI_OK;
 }
 

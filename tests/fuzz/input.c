@@ -44,6 +44,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                   .skip_lines = data[0] >> 6,
                   .first_column = data[1] >= 216 ? 2 : 0,
                   .last_column = data[1] >= 216 ? 3 : 0,
+                  .column_name = data[2] >= 224 && data[2] < 232 ? "id" : NULL,
+                  .exact = data[2] >= 228 && data[2] < 240,
                   .header = (enum table_choice)(data[1] % 3),
                   .index = data[1] >= 216 ? TABLE_DETECT : (enum table_choice)(data[1] / 3 % 3),
                   .separator = "\0\0\0,; \t|"[data[1] / 9 % 8]},

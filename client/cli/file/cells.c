@@ -33,6 +33,11 @@ void cells_init(struct cells *cells, const struct spool *file, const struct tabl
     scan_init(&cells->scan, file);
 }
 
+void cells_reset(struct cells *cells)
+{
+    *cells = (struct cells){.scan = cells->scan, .options = cells->options, .separator = CELLS_BLANKS};
+}
+
 bool cells_have_labels(const struct cells *cells)
 {
     return cells->options->index == TABLE_YES || cells->options->first_column > 1;

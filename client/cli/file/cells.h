@@ -33,6 +33,8 @@ struct cells {
 };
 
 void cells_init(struct cells *cells, const struct spool *file, const struct table_options *options);
+/* Forgets what has been learnt of the table, and stays in place. */
+void cells_reset(struct cells *cells);
 /* Moves past a spreadsheet's "sep=;" line, if one is here, and returns its separator or 0. */
 int cells_declared_separator(struct cells *cells);
 

@@ -76,9 +76,8 @@ static int convert_block(struct input *input, char *elements, size_t count, stru
         char where[32], text[NUMBER_TEXT_BYTES];
         snprintf(where, sizeof where, "element %" PRIu64, input->next + i);
         if (result != NUMERAL_ROUNDED)
-            return error_set(error, ERROR_BAD_ARGUMENT,
-                             "%s: %s does not fit %s; choose another type with --dtype", where,
-                             number_format(number, text), dtype_name(input->dtype));
+            return error_set(error, ERROR_BAD_ARGUMENT, "%s: %s does not fit %s%s", where,
+                             number_format(number, text), dtype_name(input->dtype), input->dtype_advice);
         table_note_rounding(notes, where, number_format(number, text), input->dtype);
     }
     input->next += count;
@@ -168,6 +167,9 @@ static int choose_columns(struct input *input, const struct table_options *table
                           struct error *error)
 {
     struct shape *shape = &input->stored.shape;
+    if (table->column_name)
+        return error_set(error, ERROR_BAD_ARGUMENT, "its columns have no names; give the number of '%.60s'",
+                         table->column_name);
     if (shape->rank != 2)
         return 0;
     input->uses |= INPUT_USES_COLUMNS;
@@ -176,6 +178,7 @@ static int choose_columns(struct input *input, const struct table_options *table
     if (chooses_columns(table) && (end > columns || first >= end))
         return error_set(error, ERROR_BAD_ARGUMENT, "it has %" PRIu64 " column%s, too few for %s", columns,
                          columns == 1 ? "" : "s", table->last_column ? "--columns" : "--index");
+    input->columns = (struct table_columns){columns, first + 1};
     if (end - first < shape->dims[1] && keep_columns(input, hidden + first, end - first, error))
         return -1;
     if (chooses_columns(table) && end - first == 1)
@@ -215,13 +218,12 @@ static int open_text(struct input *input, const struct input_options *options, s
     struct table_options table = options->table;
     struct spool elements;
     struct shape shape = {0};
-    bool is_array = false;
     table.dtype = input_dtype(options, DTYPE_F32);
     bool failed = spool_create(&elements, error) ||
-                  table_read(&input->file, &table, &elements, &shape, &is_array, &input->notes, error);
+                  table_read(&input->file, &table, &elements, &shape, &input->columns, &input->notes, error);
     replace_file(input, elements);
     describe_plain(input, table.dtype, &shape);
-    input->uses |= INPUT_USES_TEXT | (is_array ? 0 : INPUT_USES_TABLE | INPUT_USES_COLUMNS);
+    input->uses |= INPUT_USES_TEXT | (input->columns.first ? INPUT_USES_TABLE | INPUT_USES_COLUMNS : 0);
     return failed ? -1 : 0;
 }
 
@@ -259,7 +261,8 @@ int input_open(struct input *input, struct spool file, const struct input_option
 {
     struct npy_header *stored = &input->stored;
     uint64_t hidden_columns = 0;
-    *input = (struct input){.file = file, .uses = INPUT_USES_FILE};
+    *input = (struct input){
+        .file = file, .uses = INPUT_USES_FILE, .dtype_advice = table_advise_dtype(&options->table)};
     /* Raw bytes have columns only once they have a shape. Any other file takes its new shape last. */
     if (open_format(input, options, &hidden_columns, error) ||
         (options->shape && options->raw && reshape(stored, options->shape, error)) ||
@@ -272,6 +275,17 @@ int input_open(struct input *input, struct spool file, const struct input_option
     input->uses |= input->dtype == options->table.dtype ? INPUT_USES_DTYPE : 0;
     bool is_exact = input->dtype == stored->dtype || input->dtype == dtype_widened(stored->dtype);
     return is_exact ? 0 : check_conversion(input, options->table.dtype_chosen, error);
+}
+
+int input_hold(struct input *input, enum dtype dtype, const struct shape *shape, const void *elements,
+               struct error *error)
+{
+    *input = (struct input){.shape = *shape};
+    shape_count(shape, &input->count);
+    bool failed = spool_create(&input->file, error) ||
+                  spool_write(&input->file, 0, elements, input->count * dtype_size(dtype), error);
+    describe_plain(input, dtype, shape);
+    return failed ? -1 : 0;
 }
 
 void input_keep_narrow(struct input *input, enum dtype wanted)

@@ -29,9 +29,11 @@ struct input {
     enum dtype dtype;
     struct shape shape;
     uint64_t count, next;
-    unsigned uses; /* enum input_use */
+    unsigned uses;                /* enum input_use */
+    struct table_columns columns; /* zeros unless INPUT_USES_COLUMNS */
     struct table_notes notes;
     struct spool file;
+    const char *dtype_advice;
     struct npy_header stored; /* how the elements lie in `file` */
 };
 
@@ -41,6 +43,9 @@ enum dtype input_dtype(const struct input_options *options, enum dtype own);
 
 /* Takes over `file`. Call input_close even if it fails. Errors read well after "FILE: ". */
 int input_open(struct input *input, struct spool file, const struct input_options *options,
+               struct error *error);
+/* The same for a copy of an array in memory. */
+int input_hold(struct input *input, enum dtype dtype, const struct shape *shape, const void *elements,
                struct error *error);
 /* Undoes the widening of a file whose own dtype is `wanted`. */
 void input_keep_narrow(struct input *input, enum dtype wanted);

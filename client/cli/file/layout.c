@@ -2,6 +2,7 @@
 #include "client/cli/file/layout.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "client/cli/file/rows.h"
 #include "client/cli/file/token.h"
@@ -134,12 +135,50 @@ static int no_numbers(const struct row *header, struct error *error)
                      header->line, header->first.text);
 }
 
+/* Turns the options' column name into a number. It does not move, and leaves the dialect to be found again: a
+ * table is cut differently once some of its columns may hold anything. */
+static int find_named_column(struct cells *cells, struct table_options *options, struct error *error)
+{
+    struct scan_place start = cells->scan.place, after;
+    struct row header = {0}, row;
+    struct cell cell = {0};
+    uint64_t found = 0, matches = 0;
+    find_dialect(cells, options, &(struct layout){0});
+    while (preview(cells, &header, &after) && !header.end)
+        cells->scan.place = after;
+    for (uint64_t column = 1; !cell.last; column++) {
+        cells_next(cells, &cell);
+        if (strcasecmp(cell.text, options->column_name) == 0 && !matches++)
+            found = column;
+    }
+    if (!header.end || !preview(cells, &row, &after))
+        return no_numbers(header.end ? &header : NULL, error);
+    if (matches != 1)
+        return error_set(error, ERROR_BAD_ARGUMENT,
+                         "line %" PRIu64 " has %s column named '%.60s'; give its number%s", header.line,
+                         matches ? "more than one" : "no", options->column_name,
+                         matches ? "" : ", or --skip N to pass over N lines of titles");
+    if (header.cells < row.end)
+        return error_set(error, ERROR_BAD_ARGUMENT,
+                         "line %" PRIu64 " names %" PRIu64 " columns but line %" PRIu64 " has %" PRIu64
+                         "; give the number of the column '%.60s'",
+                         header.line, header.cells, row.line, row.end, options->column_name);
+    options->first_column = options->last_column = found;
+    options->header = TABLE_YES;
+    options->index = TABLE_NO;
+    cells->scan.place = start;
+    cells_reset(cells);
+    return 0;
+}
+
 int layout_find(struct cells *cells, struct table_options *options, struct layout *layout,
                 struct error *error)
 {
     struct row first, second = {0};
     struct scan_place after_first, after_second;
     *layout = (struct layout){0};
+    if (options->column_name && find_named_column(cells, options, error))
+        return -1;
     find_dialect(cells, options, layout);
 
     for (;; cells->scan.place = after_first) {
@@ -187,6 +226,7 @@ int layout_find(struct cells *cells, struct table_options *options, struct layou
 
     layout->first_line = row->line;
     layout->first_cells = row->cells;
+    layout->first_filled = first.end > row->end && first.end <= row->cells ? first.end : row->end;
     layout->begin = row->begin;
     layout->end = row->end;
     if (layout->header && cells->separator != CELLS_BLANKS) { /* a named column is no margin */

@@ -8,6 +8,7 @@
 struct layout {
     uint64_t begin, end;              /* cells outside these columns are empty margins, or the index */
     uint64_t first_line, first_cells; /* of the first row of numbers */
+    uint64_t first_filled;            /* its cells up to the last that is not empty, or has a name */
     bool header;
     bool numbered_header;   /* the first row of numbers is 0, 1, 2..., as pandas names columns that have no
                                names */

@@ -66,6 +66,16 @@ enum numeral_result numeral_store(const char *text, enum dtype dtype, void *elem
     return numeral_convert(number, dtype, element);
 }
 
+bool numeral_may_be_rounded(const char *text)
+{
+    struct number number;
+    if (numeral_parse(text, &number) != NUMERAL_OK || number.kind != NUMBER_FLOAT)
+        return false;
+    const char *point = strchr(text, '.'), *exponent = strpbrk(text, "eE");
+    long decimals = point && exponent ? exponent - point - 1 : 0;
+    return fabs(number.f) >= 0x1p53 || (exponent && strtol(exponent + 1, NULL, 10) > decimals);
+}
+
 const char *numeral_format(enum dtype dtype, const void *element, char text[NUMBER_TEXT_BYTES])
 {
     struct number number = number_load(dtype, element);

@@ -128,7 +128,7 @@ int spool_open(struct spool *spool, const char *path, struct error *error)
 
 void spool_close(struct spool *spool)
 {
-    if (spool->descriptor >= 0)
+    if (spool->descriptor >= 0 && !spool->borrowed)
         close(spool->descriptor);
     *spool = SPOOL_CLOSED;
 }

@@ -12,6 +12,7 @@
 struct spool {
     int descriptor;
     bool in_memory;
+    bool borrowed; /* a copy of a spool that outlives it, which closing leaves open */
     uint64_t size_bytes;
 };
 

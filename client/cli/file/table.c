@@ -51,13 +51,23 @@ void table_note_rounding(struct table_notes *notes, const char *where, const cha
          dtype_name(dtype));
 }
 
+const char *table_advise_dtype(const struct table_options *options)
+{
+    return options->dtype_fixed ? "" : "; choose another type with --dtype";
+}
+
+static const char *advise_filling(const struct table_options *options)
+{
+    return options->exact    ? "fill it"
+           : options->finite ? "fill it, or give --empty 0"
+                             : "fill it, or give --empty nan or --empty 0";
+}
+
 static int refuse_empty(const struct table *table, uint64_t line, uint64_t column)
 {
     return error_set(table->error, ERROR_BAD_ARGUMENT,
-                     "line %" PRIu64 ", column %" PRIu64
-                     ": the cell is empty; fill it, or give --empty nan or "
-                     "--empty 0",
-                     line, column + 1);
+                     "line %" PRIu64 ", column %" PRIu64 ": the cell is empty; %s", line, column + 1,
+                     advise_filling(&table->options));
 }
 
 static int refuse_ragged(const struct table *table, uint64_t cells, uint64_t expected)
@@ -74,7 +84,7 @@ static int refuse_ragged(const struct table *table, uint64_t cells, uint64_t exp
 static const char *advise(const struct table *table, const char *text)
 {
     size_t length = strlen(text);
-    if (table->in_brackets && !token_is_missing(text))
+    if (table->in_brackets)
         return "a list must hold plain numbers, with commas or blanks between them";
     if (table->options.decimal_comma && strchr(text, '.'))
         return "with --decimal-comma a point would group thousands; save plain numbers";
@@ -89,8 +99,6 @@ static const char *advise(const struct table *table, const char *text)
         return "its digits are grouped; save plain numbers";
     if (strncmp(text, "\xe2\x88\x92", 3) == 0)
         return "it has a typographic minus sign; use -";
-    if (token_is_missing(text))
-        return "it marks a missing value; fill it, or give --empty nan or --empty 0";
     if (strchr(text, '#') && table->options.comments == TABLE_DETECT)
         return "give --comments if the # starts a comment, or --columns to leave out a column of text";
     if (strpbrk(text, "[]{}"))
@@ -112,26 +120,37 @@ static int refuse_cell(const struct table *table, const char *text, enum numeral
     if (table->layout.end)
         snprintf(where, sizeof where, ", column %" PRIu64, table->column + 1);
     if (result == NUMERAL_DOES_NOT_FIT)
-        snprintf(cause, sizeof cause, "does not fit %s; choose another type with --dtype",
-                 dtype_name(table->options.dtype));
+        snprintf(cause, sizeof cause, "does not fit %s%s", dtype_name(table->options.dtype),
+                 table_advise_dtype(&table->options));
+    else if (result == NUMERAL_ROUNDED)
+        snprintf(cause, sizeof cause, "may have been rounded; save it as an integer, with every digit");
+    else if (token_is_missing(text))
+        snprintf(cause, sizeof cause, "is not a number: it marks a missing value; %s",
+                 advise_filling(&table->options));
     else
         snprintf(cause, sizeof cause, "is not a number: %s", advise(table, text));
     return error_set(table->error, ERROR_BAD_ARGUMENT, "line %" PRIu64 "%s: '%.60s' %s", table->line, where,
                      text, cause);
 }
 
+static enum numeral_result parse_pointed(const struct table *table, const char *text, void *element)
+{
+    enum numeral_result result = numeral_store(text, table->options.dtype, element);
+    return !result && table->options.exact && numeral_may_be_rounded(text) ? NUMERAL_ROUNDED : result;
+}
+
 static enum numeral_result parse(const struct table *table, const char *text, void *element)
 {
     char pointed[CELL_BYTES];
     if (!table->options.decimal_comma || table->in_brackets)
-        return numeral_store(text, table->options.dtype, element);
+        return parse_pointed(table, text, element);
     if (strchr(text, '.'))
         return NUMERAL_NOT_A_NUMBER;
     snprintf(pointed, sizeof pointed, "%s", text);
     char *comma = strchr(pointed, ',');
     if (comma)
         *comma = '.';
-    return numeral_store(pointed, table->options.dtype, element);
+    return parse_pointed(table, pointed, element);
 }
 
 static int flush(struct table *table)
@@ -151,7 +170,7 @@ static int store(struct table *table, const char *text)
             return refuse_cell(table, options->empty, NUMERAL_DOES_NOT_FIT);
     } else if (!*text) {
         return refuse_empty(table, table->line, table->column);
-    } else if (result > NUMERAL_ROUNDED) {
+    } else if (result > NUMERAL_ROUNDED || (result == NUMERAL_ROUNDED && options->exact)) {
         return refuse_cell(table, text, result);
     } else if (result == NUMERAL_ROUNDED && !options->dtype_chosen && !table->rounded) {
         char where[32];
@@ -358,8 +377,9 @@ static int read_rows(struct table *table, struct shape *shape)
     if (!table->rows)
         return refuse_empty(table, table->layout.first_line, 0);
     uint64_t columns = table->first_extent.elements;
-    *shape = table->rows == 1 || columns == 1 ? (struct shape){1, {table->rows * columns}}
-                                              : (struct shape){2, {table->rows, columns}};
+    bool is_record = table->options.exact && table->layout.header;
+    *shape = (table->rows == 1 && !is_record) || columns == 1 ? (struct shape){1, {table->rows * columns}}
+                                                              : (struct shape){2, {table->rows, columns}};
     return judge(table, table->layout.end - table->layout.begin);
 }
 
@@ -405,7 +425,8 @@ static void refuse_json_object(struct cells *cells)
 }
 
 int table_read(const struct spool *file, const struct table_options *options, struct spool *elements,
-               struct shape *shape, bool *is_array, struct table_notes *notes, struct error *error)
+               struct shape *shape, struct table_columns *columns, struct table_notes *notes,
+               struct error *error)
 {
     struct table *table = calloc(1, sizeof *table);
     if (!table)
@@ -420,8 +441,10 @@ int table_read(const struct spool *file, const struct table_options *options, st
     while (scan->place.line <= options->skip_lines && scan_peek(scan, 0) != EOF)
         scan_skip_line(scan);
     refuse_json_object(&table->cells);
-    *is_array = at_array(scan);
-    int result = (*is_array ? read_brackets(table, shape) : read_rows(table, shape)) ? -1 : flush(table);
+    bool is_array = at_array(scan);
+    int result = (is_array ? read_brackets(table, shape) : read_rows(table, shape)) ? -1 : flush(table);
+    if (!is_array)
+        *columns = (struct table_columns){table->layout.first_filled, table->layout.begin + 1};
     /* Text that could not be cut into cells seems to end early, and so explains any other error. */
     if (table->cells.scan.error.code) {
         *error = table->cells.scan.error;

@@ -14,9 +14,13 @@ struct table_options {
     enum table_choice header, index, comments, quotes;
     uint64_t skip_lines;
     uint64_t first_column, last_column; /* to take, from 1; both 0 for all */
+    const char *column_name;            /* takes the one column that the header calls so; or NULL */
     const char *empty;                  /* the number that an empty cell stands for, or NULL */
     enum dtype dtype;
     bool dtype_chosen; /* by the user, who then needs no word on rounding */
+    bool dtype_fixed;  /* the user cannot choose another */
+    bool finite;       /* the caller will refuse nan, so no error advises it */
+    bool exact;        /* the numbers are ids or the like: one that may have been rounded is refused */
 };
 
 #define TABLE_NOTES 4
@@ -27,12 +31,21 @@ struct table_notes {
     char text[TABLE_NOTES][256];
 };
 
-/* Appends the elements to `elements`. One row or one column gives a vector. If the whole text is one array in
- * brackets, it sets `is_array`, keeps that shape, and heeds only `empty`, `skip_lines` and the dtype. */
+/* Of a table or a matrix: how many it has, and the first that was taken, from 1. */
+struct table_columns {
+    uint64_t count, first;
+};
+
+/* Appends the elements to `elements`. One row or one column gives a vector, except that `exact` numbers under
+ * several names stay a row. If the whole text is one array in brackets, it leaves `columns` alone, keeps that
+ * shape, and heeds no option on rows or columns. */
 int table_read(const struct spool *file, const struct table_options *options, struct spool *elements,
-               struct shape *shape, bool *is_array, struct table_notes *notes, struct error *error);
+               struct shape *shape, struct table_columns *columns, struct table_notes *notes,
+               struct error *error);
 
 /* Adds the note that an integer was rounded. `where` is "line 3" or "element 7". */
 void table_note_rounding(struct table_notes *notes, const char *where, const char *number, enum dtype dtype);
+/* What follows "does not fit DTYPE" in an error. */
+const char *table_advise_dtype(const struct table_options *options);
 
 #endif

@@ -93,7 +93,7 @@ enum cli_status verb_rm(char **words)
 
 static bool describe_buffer(const gpucomm_value *buffer, struct phrase cells[TERMINAL_MAX_COLUMNS])
 {
-    static const char *const marks[] = {"keep", "unsaved", "rolled_back", "shared", "temp"};
+    static const char *const marks[] = {"keep", "unsaved", "rolled_back", "shared", "temp", NULL};
     char text[SHAPE_TEXT_BYTES];
     gpucomm_array array = {0};
     gpucomm_to_array(buffer, &array);
@@ -103,11 +103,7 @@ static bool describe_buffer(const gpucomm_value *buffer, struct phrase cells[TER
     cells[2] = phrase_format("%s", shape_format(&shape, text));
     cells[3] = phrase_bytes((double)cli_int(buffer, "bytes"));
     cells[4] = phrase_value(gpucomm_get(buffer, "owner"));
-    cells[5] = (struct phrase){""};
-    for (size_t i = 0; i < sizeof marks / sizeof marks[0]; i++) {
-        if (cli_int(buffer, marks[i]))
-            phrase_append(&cells[5], "%s%s", *cells[5].text ? " " : "", marks[i]);
-    }
+    cells[5] = phrase_flags(buffer, marks);
     return true;
 }
 

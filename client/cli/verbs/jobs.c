@@ -139,7 +139,7 @@ static enum cli_status open_results(gpucomm_value job)
 {
     const gpucomm_value *progress = NULL;
     gpucomm_value *signature = NULL;
-    if (!option_output(0))
+    if (!option_each(OPTION_OUTPUT, 0))
         return CLI_OK;
     enum cli_status status = cli_call("progress", &job, 1, &progress);
     if (!status && !(status = signature_fetch(phrase_value(gpucomm_get(progress, "op")).text, &signature)))
