@@ -16,7 +16,7 @@ from support.scripted import CASES, GREETINGS, scripted
 
 SCENARIOS = [
     (program, name)
-    for program in ("calls", "transfers", "lanes", "memory")
+    for program in ("calls", "transfers", "lanes", "indexes", "memory")
     for name in re.findall(r"SCENARIO\((\w+)\)", (ROOT / f"tests/lib/{program}.c").read_text())
 ]
 SETTINGS = {
