@@ -84,6 +84,20 @@ def test_wrong_usage_needs_no_daemon(offline_cli, line, saying):
     offline_cli.fails(2, "index", *line.split(), saying=saying)
 
 
+@pytest.mark.host
+def test_an_index_that_did_not_load_says_why(offline_cli, start_daemon):
+    daemon = start_daemon()
+    daemon.stop()
+    folder = daemon.state_dir / "indexes" / str(os.geteuid())
+    folder.mkdir(parents=True)
+    (folder / "docs.db").write_text("some other file\n")
+    where = "--socket", daemon.start().socket
+    for verb in ("add", "search", "remove"):
+        offline_cli.fails(1, "index", verb, "docs", "1,2", *where, saying=["IO", "not a database"])
+    listing = subprocess.run(offline_cli.command("index", "list", *where), capture_output=True, check=True)
+    assert listing.stdout.endswith(b"keep failed\n") and b"not a database" in listing.stderr
+
+
 def test_vectors_come_in_every_format(index, client):
     matrix = np.array(VECTORS, "f4")
     np.save("double.npy", np.asfortranarray(matrix, ">f8"))

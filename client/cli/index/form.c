@@ -10,6 +10,8 @@ static enum cli_status take_entry(struct form *form, const gpucomm_value *entry)
 {
     const gpucomm_value *fields = gpucomm_get(entry, "fields");
     const char *dtype = cli_text(entry, "dtype");
+    if (*cli_text(entry, "error"))
+        return cli_fail(CLI_REFUSED, "%s", cli_text(entry, "error"));
     form->dims = (uint64_t)cli_int(entry, "dims");
     form->rows = (uint64_t)cli_int(entry, "rows");
     if (!dtype_parse(dtype, strlen(dtype), &form->dtype) || !form->dims || form->dims > UINT16_MAX ||

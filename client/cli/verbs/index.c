@@ -37,6 +37,8 @@ static bool describe_index(const gpucomm_value *index, struct phrase cells[TERMI
     cells[6] = phrase_bytes((double)cli_int(index, "bytes"));
     cells[7] = phrase_value(gpucomm_get(index, "owner"));
     cells[8] = phrase_flags(index, marks);
+    if (*cli_text(index, "error"))
+        phrase_append(&cells[8], " failed");
     return true;
 }
 
@@ -47,9 +49,14 @@ enum cli_status verb_index_list(char **words)
     const gpucomm_value *indexes;
     (void)words;
     enum cli_status status = cli_show("index.list", NULL, 0, &indexes);
-    if (!status && indexes)
-        terminal_columns(stdout, headings, indexes, describe_index);
-    return status;
+    if (status || !indexes)
+        return status;
+    terminal_columns(stdout, headings, indexes, describe_index);
+    CLI_EACH (index, indexes) {
+        if (*cli_text(index, "error"))
+            cli_note("%s", cli_text(index, "error"));
+    }
+    return CLI_OK;
 }
 
 enum cli_status verb_index_mv(char **words)
