@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.compiler import GOOD, HEAD, Compiler, needs_nvrtc, op
+from support.compiler import GOOD, HEAD, Compiler, as_one_file, needs_nvrtc, op
 from support.daemon import ROOT
 
 pytestmark = pytest.mark.host
@@ -31,7 +31,7 @@ def compiler(build, tmp_path):
 @card_only
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_every_shipped_op_compiles_for_a_card(compiler, sm, path):
-    assert compiler(sm, path.read_bytes()) == "compiled"
+    assert compiler(sm, as_one_file(path)) == "compiled"
     assert compiler.image().startswith(b"\x7fELF")
 
 

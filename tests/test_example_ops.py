@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.compiler import as_one_file
 from support.daemon import ROOT
 from support.lane import Lane
 from support.rpc import ENDED, outputs_of, raises
@@ -146,7 +147,7 @@ def test_a_built_in_op_is_the_same_when_loaded_as_a_users(client, path):
             **{key: client.get(name) for key, name in buffers.items()},
         }
 
-    assert client.call("op.load", name="mine", source=path.read_text()) == {"ops": ["mine"]}
+    assert client.call("op.load", name="mine", source=as_one_file(path)) == {"ops": ["mine"]}
     np.testing.assert_equal(results("mine"), results(path.stem))
     listed = {op["name"]: op for op in client.call("op.list")}
     assert listed["mine"]["args"] == listed[path.stem]["args"]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.lane import Lane
 from support.rpc import raises
 
 METRICS = ["l2", "dot", "cosine"]
@@ -81,6 +82,7 @@ def test_rows_of_any_width(client, random, dtype, metric):
         1536,
         1544,
         5001,
+        16_384,
     ]:
         data = random.standard_normal((int(random.integers(33, 200)), d)).astype(dtype)
         check(client, data, random.standard_normal((2, d)).astype("f4"), 128, metric)
@@ -94,6 +96,9 @@ def test_any_number_of_rows_with_ties_to_the_lower_id(client, random, n):
         (17, 30, "l2"),
         (128, 5, "l2"),
         (128, 1000, "dot"),
+        (129, 30, "l2"),
+        (2048, 3, "dot"),
+        (2048, 1000, "l2"),
     ]:
         data, queries = (random.integers(-spread, spread, (rows, 2)).astype("f4") for rows in (n, 2))
         check(client, data, queries, k, metric, exact=True)
@@ -105,6 +110,8 @@ def test_a_million_rows(client, random, n):
     data = random.integers(0, 2000, (n, 1)).astype("f2")
     data[-1] = 2048
     check(client, data, np.array([[2040], [7]], "f4"), 100, "l2", exact=True)
+    if n > 2**20:  # two waves, with folds
+        check(client, data, np.arange(0, 2041, 255, "f4").reshape(9, 1), 2000, "l2", exact=True)
 
 
 @both_dtypes
@@ -126,7 +133,7 @@ def test_random_shapes(client, seed):
     data[random.random(n) < random.choice([0, 0.1, 0.95]), random.integers(d)] = np.nan
     data[random.random(n) < 0.05] = 0
     queries = random.standard_normal((q, d)).astype("f4")
-    check(client, data, queries, int(random.integers(1, 129)), METRICS[seed % 3])
+    check(client, data, queries, int(2 ** random.uniform(0, 11)), METRICS[seed % 3])
 
 
 @both_dtypes
@@ -136,7 +143,7 @@ def test_tiles_of_many_rows(client, random, dtype, n, d, q):
     check(client, data, queries, 10, "l2", exact=True)
 
 
-@pytest.mark.parametrize("k", [1, 10, 128])
+@pytest.mark.parametrize("k", [1, 10, 128, 2048])
 @pytest.mark.parametrize("n", [4096, 131_072])
 def test_orders_that_defeat_a_threshold(client, n, k):
     rows = np.arange(n, dtype="f4")
@@ -170,6 +177,126 @@ def test_a_batch_gives_each_query_its_own_answer(client, random, metric):
         alone = client.run("knn", data="data", query=query, metric=metric)
         np.testing.assert_array_equal(alone["ids"], together["ids"][i])
         np.testing.assert_array_equal(alone["scores"], together["scores"][i])
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "dtype", "q"),
+    [(33, 24_576, "f4", 5), (70, 24_577, "f4", 5), (65, 100_000, "f2", 3), (3, 2**20 + 8, "f2", 1)],
+)
+def test_rows_that_take_several_passes(client, random, n, d, dtype, q):
+    data, queries = (random.integers(-1, 2, (rows, d), "i1") for rows in (n, q))
+    for metric in METRICS:
+        check(client, data.astype(dtype), queries.astype("f4"), 50, metric, exact=metric != "cosine")
+
+
+@pytest.mark.parametrize(("n", "d", "q", "k"), [(180_000, 1, 19, 10), (30, 1600, 1100, 2048)])
+def test_a_batch_of_several_waves(client, random, n, d, q, k):
+    data, queries = (random.integers(-30, 30, (rows, d)).astype("f4") for rows in (n, q))
+    check(client, data, queries, k, "dot", exact=True)
+
+
+def test_scratch_does_not_grow_with_the_batch(client):
+    def lane_bytes(data, q):
+        before = client.gauge("device_bytes")
+        lanes.append(Lane(client, "knn", {"data": data, "query": f"{data}{q}", "k": 1}, {}))
+        return client.gauge("device_bytes") - before
+
+    lanes = []
+    for data, d in ("narrow", 1), ("sifted", 32):
+        client.create(data, "f16", 500_000, d)
+        for q in 256, 2048:
+            client.create(f"{data}{q}", "f32", q, d)
+        assert 0 < lane_bytes(data, 256) == pytest.approx(lane_bytes(data, 2048), abs=2**16)
+        assert lane_bytes(data, 2048) <= 2**25
+
+
+def check_sifted(client, data, queries, k, metric, alone):
+    """A batch that is large enough to be sifted must give the bits that the plain scan gives each query."""
+    (n, d), q = data.shape, len(queries)
+    assert q > 4 and n > max(4096, 256 * k) and n * d >= max(2**16 * k, 2**27 // q)
+    client.put("data", data)
+    together = client.run("knn", data="data", query=queries, k=k, metric=metric)
+    for i in np.arange(q)[alone]:
+        plain = client.run("knn", data="data", query=queries[i], k=k, metric=metric)
+        np.testing.assert_equal({name: together[name][i] for name in plain}, plain, f"query {i}")
+    client.call("buffer.delete", name="data")
+
+
+def hard_rows(random, kind, n, d):
+    """Vectors for which the sieve's bounds are weak or do not hold."""
+    rows = random.standard_normal((n, d), "f4")
+    chosen = random.random(n)
+    if kind == "duplicates":
+        rows = rows[random.integers(50, size=n)]
+    elif kind == "near-duplicates":
+        rows = rows[random.integers(20, size=n)] + rows * np.float32(2e-3)
+    elif kind == "huge-column":
+        rows[:, 5] = 3000 + 5 * rows[:, 5]
+    elif kind == "ten-orders":
+        rows *= 10 ** random.uniform(-6, 4, (n, 1))
+    elif kind == "cone":
+        rows += 3 * rows[0]
+    elif kind == "spare":
+        rows[(chosen < 0.3) | (np.arange(n) // 500 % 2 == 1), -1] = np.nan
+        rows[chosen > 0.9] = 0
+    elif kind == "few":
+        rows[chosen > 6 / n, 0] = np.nan
+    elif kind == "extremes":
+        rows[chosen < 0.003] *= 2.0 ** random.choice(
+            [-140, -70, -41, -20, 36, 70, 124], (np.sum(chosen < 0.003), 1)
+        )
+        rows[chosen > 0.999, 3] = np.inf
+    return rows
+
+
+@every_metric
+@both_dtypes
+@pytest.mark.parametrize(
+    "kind", ["duplicates", "near-duplicates", "huge-column", "ten-orders", "cone", "spare", "few", "extremes"]
+)
+def test_sifting_changes_no_answer(client, random, kind, dtype, metric):
+    rows = hard_rows(random, kind, 7700, 264)
+    queries = np.nan_to_num(rows[:67], posinf=np.inf) * (1 + random.standard_normal((67, 264), "f4") / 8)
+    queries[-5:] = random.standard_normal(264) * np.array([[0], [np.nan], [1e-30], [1e30], [1e-9]])
+    with np.errstate(over="ignore"):
+        check_sifted(client, rows.astype(dtype), queries, 10, metric, np.r_[0:62:4, 62:67])
+
+
+@every_metric
+@both_dtypes
+def test_sifting_allows_for_rounding_that_all_goes_one_way(client, dtype, metric):
+    """Rounded to 11 bits, the query's first half shrinks and its second grows, by nearly all that they can.
+    Row 77 is the best by a little, and loses the most; as f32 it also loses by being cut."""
+    data, query = np.zeros((8200, 256), "f4"), np.zeros(256, "f4")
+    query[:100], query[100:200] = (1 + 0.98 * 2**-11) / 16, (1 + 1.02 * 2**-11) / 16
+    query[-1] = np.sqrt(1 - np.sum(query.astype("f8") ** 2))
+    data[:, -2] = 1
+    data[1000::64, 100:200] = 1 / 16
+    data[1000::64, 100] *= 1 - 2**-7
+    data[77, :100] = (1 + (dtype == "f4") * 0.99 * 2**-10) / 16
+    data[77, -2] = data[1000::64, -2] = 0
+    data[1000::64, -3] = 2**-7
+    result = check(client, data.astype(dtype), np.tile(query, (64, 1)), 1, metric)
+    assert np.all(result["ids"] == 77)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "dtype", "q", "k"),
+    [
+        (4200, 32, "f2", 1100, 2),
+        (4097, 20, "f4", 1700, 1),
+        (38_501, 264, "f2", 14, 150),
+        (4111, 16_384, "f2", 5, 16),
+        (5000, 1000, "f4", 30, 17),
+        pytest.param(2**20 + 33, 32, "f2", 70, 128, marks=pytest.mark.slow),
+        pytest.param(530_000, 256, "f2", 5, 2048, marks=pytest.mark.slow),
+    ],
+)
+def test_sifted_batches_of_any_shape(client, random, n, d, dtype, q, k):
+    data = random.integers(-99, 99, (n, d), "i1").astype(dtype)
+    queries = random.standard_normal((q, d), "f4")
+    queries[-1] = data[:: n // (3 * k + 30)] = data[-1]  # too many ties for a short list
+    check_sifted(client, data, queries, k, METRICS[k % 3], slice(None, None, -1 - q // 20))
 
 
 @every_metric
@@ -320,7 +447,7 @@ def test_empty_arrays(client, n, d, q, metric):
     ("word", "change"),
     [
         ("k", {"k": 0}),
-        ("128", {"k": 129}),
+        ("2048", {"k": 2049}),
         ("cosine", {"metric": "l1"}),
         ("query", {"query": np.ones(3, "f4")}),
     ],

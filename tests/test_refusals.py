@@ -81,7 +81,7 @@ CASES = [
     run("heat", BAD, "alpha", t="four", alpha=float("nan")),
     run("heat", BAD, "iterations", t="four", alpha=0.1, iterations=-1),
     run("knn", BAD, "3", data=np.zeros((2, 4), "f4"), query=floats(1, 2, 3)),
-    run("knn", BAD, "129", data=np.zeros((2, 4), "f4"), query="four", k=129),
+    run("knn", BAD, "2049", data=np.zeros((2, 4), "f4"), query="four", k=2049),
     run("knn", BAD, "metric", data=np.zeros((2, 4), "f4"), query="four", metric="manhattan"),
     *(scale_with("submit", "rounds", rounds=rounds) for rounds in (0, -2, 1.5, "many")),
     scale_with("submit", "priority", priority="urgent"),

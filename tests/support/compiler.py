@@ -2,9 +2,12 @@
 
 import ctypes.util
 import os
+import re
 import subprocess
 
 import pytest
+
+from support.daemon import ROOT
 
 HEAD = "//: in x f32 [n]\n//: out y f32 [n]\n//: step go over n by 512\n"
 # `make test-toolkits` names the toolkit that it has installed, and then a missing library is a failure.
@@ -24,6 +27,11 @@ def op(body, above=""):
 
 
 GOOD = op("OP_EACH(i, tile->begin, tile->end) op->y[i] = op->x[i];")
+
+
+def as_one_file(path):
+    """A shipped op, with the project's headers in place of their includes."""
+    return re.sub(r'#include "(kernels/.*)"', lambda found: as_one_file(ROOT / found[1]), path.read_text())
 
 
 class Compiler:
