@@ -163,7 +163,7 @@ class Answers:
         self.scores[:] = numpy.take_along_axis(scores, order, 1) * (-1 if by_l2 else 1)
 
     def accepts(self, first: int, rows: Any, scores: Any, tolerance: float) -> bool:
-        """Whether a baseline has the best cosines for the queries from `first`. A repeat is only compared."""
+        """Whether these are the best cosines for the queries from `first`. A repeat is only compared."""
         answer = rows.tobytes() + scores.tobytes()
         if self._accepted.get(first) == answer:
             return True

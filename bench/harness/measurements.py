@@ -153,6 +153,11 @@ def search(session: Session, size: str, dtype: str = "f32", route: str = "socket
     return search_figures(figure, session.sizes.matrices[size], {"f32": 4, "f16": 2}[dtype])
 
 
+def search_batch(session: Session) -> Figures:
+    figures = session.ask("python", "knn-batch", 64, *indexes.usual(session).numbers, slow=2)
+    return {route: figure.as_rate() for route, figure in figures.items()}
+
+
 def crowd(session: Session, *work: object) -> Figures:
     figures = session.ask("client", "crowd", session.sizes.processes, *work, seconds=2 * session.seconds)
     return {name: figure.as_rate() for name, figure in figures.items()}
@@ -288,6 +293,7 @@ OURS: dict[str, Measure] = {
     "knn-10k-lane": partial(search, size="10k", route="lane"),
     "knn-1m": partial(search, size="1m"),
     "knn-1m-f16": partial(search, size="1m", dtype="f16"),
+    "knn-batch-f16": search_batch,
     "replacing": lambda session: session.ask("client", "replace", *session.sizes.matrices["64k"]),
     "alternating": lambda session: session.ask("client", "alternating"),
     "ping": lambda session: session.ask("client", "pings"),

@@ -54,6 +54,7 @@ TORCH_GRAPH = "PyTorch, CUDA graph"
 TORCH_HALF = "PyTorch, CUDA graph on f16"
 TORCH_BLOCKS = "that graph, topk by blocks"
 TORCH_MPS = "8 of that graph under MPS"
+KNN_BATCH = "knn, 1M×384, f16, batches of 64"
 INDEX_CROWD = "index, 8 processes with 32 in flight"
 READ = "read bandwidth"
 
@@ -181,6 +182,12 @@ ROWS = [
     Row("knn-1m", "knn, 1M×384, f32", "knn-1m.bandwidth", "read.bandwidth", READ, ("≥", 0.85),
         "core-1m.bandwidth"),
     Row("knn-1m-f16", "knn, 1M×384, f16", "knn-1m-f16.bandwidth", "read.bandwidth", READ, ("≥", 0.85)),
+    Row("knn-batch-f16", KNN_BATCH, "knn-batch-f16.socket", "index-torch-batch.topk-64", TORCH_GRAPH,
+        ("≥", 1.5)),
+    Row("knn-batch-f16-vs-blocks", KNN_BATCH, "knn-batch-f16.socket", "index-torch-batch.blocks-64",
+        TORCH_BLOCKS),
+    Row("knn-batch-f16-lane", f"{KNN_BATCH}, by lane", "knn-batch-f16.lane", "index-torch-batch.topk-64",
+        TORCH_GRAPH),
     Row("knn-crowd", "knn, 100k×384, 8 processes", "knn-crowd.rate", "torch-crowd.eager", "8 of PyTorch",
         ("≥", 2), "core-100k.rate"),
     Row("knn-crowd-vs-graph", "knn, 100k×384, 8 processes", "knn-crowd.rate", "torch-crowd.graph",
