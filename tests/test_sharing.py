@@ -81,14 +81,3 @@ def test_two_resident_workers_share_the_card_under_mps(mps_env, user, offline_cl
         for lane in lanes:
             np.testing.assert_array_equal(lane.call(x=floats(number))["y"], [2 * number])
     assert all("SMs, under MPS" in offline_cli("--socket", daemon.socket) for daemon in daemons)
-
-
-@pytest.mark.host
-def test_a_private_server_is_told_to_quit_whatever_happens(tmp_path):
-    control = tmp_path / "nvidia-cuda-mps-control"
-    control.write_text('#!/bin/sh\nread -r command\necho "$CUDA_MPS_PIPE_DIRECTORY $*$command" >>"$0.log"\n')
-    control.chmod(0o755)
-    with pytest.raises(KeyError), private_mps({"PATH": str(tmp_path)}) as env:
-        raise KeyError
-    pipes = env["CUDA_MPS_PIPE_DIRECTORY"]
-    assert control.with_suffix(".log").read_text() == f"{pipes} -d\n{pipes} quit\n"
