@@ -263,7 +263,7 @@ def test_lanes_and_jobs_go_on_with_the_index_that_takes_the_name(client, random)
     old, query = filled(client, random, "live", fields=["a"], keep=True, shared=True), whole(random, 24)
     lane = old.lane({"query": query}, {"low": integers([5])})
     job = client.submit("index.search", {"index": "live", "query": query}, gated=True)
-    new = filled(client, random, "next", 3000, dtype="f16", metric="dot", fields=["b"])
+    new = filled(client, random, "next", 3000, dtype="f16", metric="dot", fields=["a"])
     new.rename("live", replace=True)
     assert list(listed(client)) == ["live"]
     new.check_whole()
@@ -293,9 +293,17 @@ def test_no_search_is_lost_or_mixed_while_indexes_take_each_others_place(client,
         assert seen == n
 
 
-@pytest.mark.parametrize("successor", [None, {"dims": 3, "fields": ["a"]}, {"dims": 2}], ids=str)
+@pytest.mark.parametrize(
+    "successor",
+    [
+        None,
+        {"dims": 3, "fields": ["a", "b"]},
+        *({"dims": 2, "fields": list(fields)} for fields in ("a", "abc", "ba", "ac")),
+    ],
+    ids=str,
+)
 def test_searches_are_cancelled_by_a_deletion_or_a_successor_that_does_not_fit(client, random, successor):
-    index, query = filled(client, random, "live", dims=2, fields=["a"]), floats(1, 2)
+    index, query = filled(client, random, "live", dims=2, fields=["a", "b"]), floats(1, 2)
     lane, args = index.lane({"query": query}), {"index": "live", "query": query}
     jobs = [client.submit("index.search", args, **options) for options in ({"gated": True}, {"rounds": -1})]
     run = client.send("run", op="index.search", args=args, rounds=10**9)
