@@ -7,7 +7,7 @@
 
 struct naming {
     struct index_task task;
-    struct name to;
+    struct name from, to;
     bool replace;
     struct index *leaver; /* that loses its name, and is freed with the task */
 };
@@ -32,6 +32,7 @@ static struct naming *enter(struct index *index, void (*start)(struct index_task
     }
     *naming = (struct naming){
         .task = {.index = index, .waiter = waiter, .start = start, .drop = drop, .naming = &naming->to},
+        .from = index->name,
         .to = index->name};
     task_enter(&naming->task);
     return naming;
@@ -148,9 +149,21 @@ static void on_moved(struct offload *offload)
         task_end(&naming->task, NULL);
 }
 
+/* A rename that came first has given the index a name that this request did not mean to take away. */
+static bool end_if_renamed(struct naming *naming)
+{
+    if (index_lookup(&naming->from) == naming->task.index)
+        return false;
+    error_set(&naming->task.error, ERROR_NOT_FOUND, "index '%s' has just been renamed", naming->from.text);
+    task_end(&naming->task, NULL);
+    return true;
+}
+
 static void start_rename(struct index_task *task)
 {
     struct naming *naming = CONTAINER(task, struct naming, task);
+    if (end_if_renamed(naming))
+        return;
     struct index *other = index_lookup(&naming->to);
     if (other == task->index) {
         task_end(task, NULL);
@@ -177,8 +190,9 @@ int index_rename(struct index *index, const char *to, bool replace, struct waite
 static void start_delete(struct index_task *task)
 {
     struct naming *naming = CONTAINER(task, struct naming, task);
+    if (end_if_renamed(naming))
+        return;
     naming->leaver = task->index;
-    naming->to = task->index->name; /* a rename may have come first */
     file_then(naming, task->index->form.keep, move_file, on_moved);
 }
 
