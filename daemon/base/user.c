@@ -99,7 +99,8 @@ uint64_t user_device_limit(void)
 
 int user_charge_device(struct user *user, uint64_t size_bytes, struct error *error)
 {
-    if (config.user_device_mib && user->device_bytes + size_bytes > user_device_limit()) {
+    if (config.user_device_mib && !user->limit_waived &&
+        user->device_bytes + size_bytes > user_device_limit()) {
         stats.counters.refused_device_bytes++;
         return error_set(error, ERROR_LIMIT,
                          "this needs %" PRIu64 " bytes of device memory, and you hold %" PRIu64

@@ -28,6 +28,7 @@ struct user {
     uid_t uid;
     char name[USER_NAME_BYTES]; /* the login name if it is plain, else the uid */
     uint64_t device_bytes, pinned_bytes, unpinning_bytes;
+    bool limit_waived; /* of device memory, for a moment: one that has been lowered takes no data away */
     uint64_t connections, buffers, regions, unpinning_regions, jobs, lanes;
     uint64_t programs, program_bytes, filing_look;
     uint64_t indexes, index_tasks;   /* the second are running; see index/task.c */

@@ -76,10 +76,9 @@ static int place(struct allocation *allocation, void (*again)(void *), void *con
     return -1;
 }
 
-int room_prepare(struct index *index, struct room_change *change, uint32_t rows, void (*again)(void *),
-                 void *context, struct error *error)
+static int prepare_blocks(struct index *index, struct room_change *change, uint32_t blocks,
+                          void (*again)(void *), void *context, struct error *error)
 {
-    uint32_t blocks = howmany(rows, INDEX_BLOCK_ROWS);
     if (blocks > index->room.blocks) {
         if (!change->slab)
             change->slab = make_slab(index, blocks - index->room.blocks, error);
@@ -92,6 +91,18 @@ int room_prepare(struct index *index, struct room_change *change, uint32_t rows,
     if (!change->head)
         change->head = make_head(index, change, error);
     return place(change->head, again, context, error);
+}
+
+/* The owner's limit only stops growth. A load brings back what they had, and a new head replaces the old. */
+int room_prepare(struct index *index, struct room_change *change, uint32_t rows, void (*again)(void *),
+                 void *context, struct error *error)
+{
+    struct user *owner = index->name.owner;
+    uint32_t blocks = howmany(rows, INDEX_BLOCK_ROWS);
+    owner->limit_waived = index->is_loading || blocks <= index->room.blocks;
+    int status = prepare_blocks(index, change, blocks, again, context, error);
+    owner->limit_waived = false;
+    return status;
 }
 
 void room_adopt(struct index *index, struct room_change *change)

@@ -68,14 +68,12 @@ static int load(struct buffer *model, struct buffer_file *file, struct error *er
     model->shape = file->shape;
     model->shared = file->shared;
     shape_count(&model->shape, &model->count);
-    /* A limit that has been lowered refuses new buffers, and takes none away. */
-    int64_t limit_mib = config.user_device_mib;
-    config.user_device_mib = 0;
+    model->name.owner->limit_waived = true;
     struct buffer *buffer = buffer_create(model, NULL, NULL, error);
     if (buffer)
         buffer->references++;
     int failed = buffer ? fill(buffer, file, error) : -1;
-    config.user_device_mib = limit_mib;
+    model->name.owner->limit_waived = false;
     if (!buffer)
         return -1;
     buffer->unsaved = false;
