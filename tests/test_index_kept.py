@@ -3,12 +3,15 @@
 import contextlib
 import copy
 import os
+import shutil
 import sqlite3
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support.index import Index, filled, listed, normal, sparse_ids, whole
+from support.index import LEAST, MOST, Index, Model, filled, integers, listed, normal, sparse_ids, whole
 from support.rpc import RpcError, eventually, outputs_of, raises
 from test_recovery import TROUBLE, fault
 
@@ -113,12 +116,15 @@ def test_a_kept_index_is_one_sqlite_file_that_follows_its_name(start_daemon, ran
     client = daemon.connect()
     filled(client, random, "passing")
     filled(client, random, "deleted", keep=True)
-    filled(client, random, "old", keep=True).rename("new")
+    filled(client, random, "old", fields=["a"], keep=True).rename("new")
     client.call("index.delete", name="deleted")
     daemon.stop()
     assert files_of(daemon) == ["new.db"]
     with contextlib.closing(sqlite3.connect(file_of(daemon, "new"))) as database:
         assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
+        assert database.execute("select * from form").fetchall() == [(24, "f32", "l2", 0, "a", *[None] * 3)]
+        row = database.execute("select id, f0, vector, crc32 from rows where id = 7").fetchone()
+    assert row[3] == zlib.crc32(np.array(row[:2], "<i8").tobytes() + row[2])
 
 
 @pytest.mark.host
@@ -251,10 +257,132 @@ def test_others_are_served_during_a_load_while_its_own_requests_wait(start_daemo
 
 
 @pytest.mark.host
-@pytest.mark.xfail(reason="unlike a kept buffer, a load is refused past user_device_mib", strict=True)
-def test_an_index_comes_back_though_its_owner_is_now_over_their_quota(start_daemon, random):
+def test_an_owner_who_is_now_over_their_quota_keeps_an_index_but_cannot_grow_it(start_daemon, random):
     daemon = start_daemon()
     index = filled(daemon.connect(), random, rows=2000, dims=256, keep=True)
     daemon.settings["user_device_mib"] = 1
     client = restart(daemon)
     assert index.model.is_held_by(client, "rows")
+    index.client = client
+    # Rows that lie far from the old ones give the index a new centre.
+    index.upsert(index.model.ids, 50 + whole(random, 2000, 256))
+    with raises("LIMIT", "user_device_mib"):
+        index.upsert(np.arange(4000), whole(random, 4000, 256))
+    with raises("LIMIT", "user_device_mib"):
+        client.create("b", "u8", 1)
+    index.remove(range(100))
+    index.check_whole()
+
+
+@contextlib.contextmanager
+def held_upsert(daemon, client, name, **rows):
+    """Sends an upsert, which cannot commit while this reads the file. Gives its msgid."""
+    path = file_of(daemon, name)
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.execute("begin")
+        database.execute("select * from form").fetchall()
+        msgid = client.send("index.upsert", name=name, **rows)
+        eventually(Path(f"{path}-journal").exists)
+        yield msgid
+
+
+@pytest.mark.parametrize("how", ["kill", "fault"])
+def test_a_change_that_is_cut_off_before_its_commit_is_neither_answered_nor_seen(start_daemon, random, how):
+    daemon = start_daemon()
+    index, query = filled(daemon.connect(), random, keep=True), whole(random, 24)
+    client = index.client
+    with held_upsert(daemon, client, "rows", ids=[3, 900], vectors=np.stack([query, query])) as upsert:
+        index.search(query, exact=True)
+        check_all_are_back(restart(daemon, how), index)
+    if how == "fault":
+        assert client.reply(upsert)[0].startswith("DEVICE_FAULT")
+    index.upsert([4, 901], whole(random, 2, 24))
+    check_all_are_back(restart(daemon), index)
+
+
+@pytest.mark.host
+def test_a_kill_that_leaves_the_file_half_written_is_rolled_back(start_daemon, random):
+    daemon = start_daemon()
+    index, path = filled(daemon.connect(), random, rows=1000, dims=1024, keep=True), file_of(daemon, "rows")
+    rows, before = {"ids": np.arange(500, 6500), "vectors": whole(random, 6000, 1024)}, path.read_bytes()
+    # The commit may come before a slow test's kill, so it gets several chances.
+    for _ in range(5):
+        index.client.send("index.upsert", name="rows", **rows)
+        while path.stat().st_size == len(before):
+            assert daemon.process.poll() is None
+        daemon.kill()
+        if Path(f"{path}-journal").exists():
+            break
+        path.write_bytes(before)
+        index.client = daemon.start().connect()
+    assert path.read_bytes()[: len(before)] != before
+    check_all_are_back(daemon.start().connect(), index)
+    assert files_of(daemon) == ["rows.db"]
+
+
+@pytest.mark.host
+def test_a_backup_made_while_the_daemon_runs_opens_under_another_name(start_daemon, random):
+    daemon = start_daemon()
+    index = filled(daemon.connect(), random, fields=["a"], keep=True)
+    with (
+        contextlib.closing(sqlite3.connect(file_of(daemon, "rows"))) as database,
+        contextlib.closing(sqlite3.connect(file_of(daemon, "backup"))) as target,
+    ):
+        database.backup(target)
+    backup = copy.deepcopy(index.model)
+    index.remove(range(100))
+    client = restart(daemon, "stop")
+    assert backup.is_held_by(client, "backup") and index.model.is_held_by(client, "rows")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("late", [("index.delete", {}), ("index.rename", {"to": "other"})], ids=str)
+def test_a_request_for_the_old_name_does_not_take_the_new_one_away(start_daemon, random, late):
+    daemon = start_daemon()
+    index, others = filled(daemon.connect(), random, "next", keep=True), [daemon.connect(), daemon.connect()]
+    rows, msgids = {"ids": integers([900]), "vectors": whole(random, 1, 24)}, []
+    with held_upsert(daemon, index.client, "next", **rows):
+        for other, (method, params) in zip(others, [("index.rename", {"to": "live"}), late], strict=True):
+            ping, msgid = other.send_together([("ping", {}), (method, {"name": "next", **params})])
+            other.result(ping)
+            index.client.call("ping")
+            msgids.append(msgid)
+    assert others[0].result(msgids[0]) is None
+    with raises("NOT_FOUND", "next"):
+        others[1].result(msgids[1])
+    index.model.upsert(**rows)
+    index.name = "live"
+    check_all_are_back(restart(daemon), index)
+
+
+def frozen_models():
+    """What the indexes in samples/state1 hold, after overwrites and removals."""
+    n = np.arange(40)
+    vectors = ((n[:, None] * [3, 5, 7, 11, 13] + n[:, None] ** 2) % 41 - 20).astype("f4") / 4
+    plain = Model(5, keep=True)
+    plain.upsert(n, vectors)
+    plain.remove(n[::7])
+    wide = Model(5, "f16", "cosine", ["tenant", "year", "least", "most"], keep=True, shared=True)
+    wide.upsert(MOST - n, vectors, np.c_[n % 3, 2000 + n, LEAST + n, MOST - n])
+    return {"plain": plain, "54321/papers.v2": wide}
+
+
+@pytest.mark.host
+def test_the_indexes_in_a_state_folder_of_format_1_open(start_daemon, random):
+    daemon = start_daemon()
+    daemon.stop()
+    shutil.copytree(Path(__file__).parent / "samples/state1/indexes", daemon.state_dir / "indexes")
+    (daemon.state_dir / "indexes" / "0").rename(file_of(daemon, "plain").parent)
+    client, models, queries = daemon.start().connect(), frozen_models(), normal(random, 8, 5)
+    assert listed(client).keys() == models.keys()
+    for name, model in models.items():
+        assert model.is_held_by(client, name)
+        model.check(client.run("index.search", index=name, query=queries, k=50), queries, k=50, exact=True)
+    ranges = {"low": integers([1, 2010, LEAST, 0]), "high": integers([1, 2030, 0, MOST])}
+    model.check(
+        client.run("index.search", index=name, query=queries, **ranges), queries, **ranges, exact=True
+    )
+    rows = {"ids": integers([1, 77]), "vectors": whole(random, 2, 5)}
+    client.call("index.upsert", name="plain", **rows)
+    models["plain"].upsert(**rows)
+    assert models["plain"].is_held_by(restart(daemon), "plain")
