@@ -11,7 +11,7 @@ build_root() {
     rm -rf "$root"
     # shellcheck source=/dev/null
     mmdebstrap --quiet --variant=apt --include=systemd-sysv,udev,dbus,libpam-systemd,linux-image-cloud-amd64 \
-        --include=gcc,libc6-dev,libuv1,libjansson4,libsqlite3-0,libmsgpack-dev,libinih-dev "$(. /etc/os-release && echo "$VERSION_CODENAME")" "$root"
+        --include=gcc,libc6-dev,libbsd0,libuv1,libjansson4,libsqlite3-0,libmsgpack-dev,libinih-dev "$(. /etc/os-release && echo "$VERSION_CODENAME")" "$root"
     cat >"$root/etc/systemd/system/guest-test.service" <<'UNIT'
 [Unit]
 After=multi-user.target
