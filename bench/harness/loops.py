@@ -86,9 +86,11 @@ def alone_on_card(session: Session) -> Iterator[Session]:
 
 
 def spinning_socket(session: Session) -> Figures:
+    """The pings show how much of a pause's cost arises on the host."""
     with alone_on_card(session) as own:
         own.flags = ["--spin-us", str(SPIN_US)]
-        return paced(own, "socket", *SCALE)
+        figures = paced(own, "socket", *SCALE) | {"ping": own.ask("client", "pings")["time"]}
+        return figures | {f"ping-{rate}": ask_paced(own, rate, "client", "pings")["time"] for rate in RATES}
 
 
 def beside_torch(own: Session) -> Figures:
