@@ -1,4 +1,8 @@
-/* Runs each fibre of a team from one barrier to the next, in shuffled order. Worker threads. */
+/* Runs each fibre of a team from one barrier to the next, in shuffled order. Worker threads.
+ *
+ * GPUCOMM_FIBRES_SEED seeds the shuffle; requests still come when they do, so no run repeats exactly.
+ * GPUCOMM_FIBRES_SKIP names a function whose team_sync and op_sync do nothing, and GPUCOMM_FIBRES_LIST logs
+ * each function with such a barrier when it is first reached. */
 #undef _FORTIFY_SOURCE /* which refuses a jump to another stack */
 #include "tests/fibres/schedule.h"
 
