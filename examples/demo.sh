@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Starts a private daemon, diffuses heat along a rod, and shows, steers, feeds and stops the job while it runs.
+# Starts a private daemon, and shows a model, a search and a steered solver. awk checks each result.
 # Usage: examples/demo.sh [BUILD_FOLDER]
 set -euo pipefail
 
@@ -26,6 +26,23 @@ show() {
     "$@"
 }
 
+# Some locales would have it write decimal commas.
+awk() {
+    LC_ALL=C command awk "$@"
+}
+
+# Usage: check WHAT TOLERANCE FOUND EXPECTED, where the last two are files of numbers.
+check() {
+    if ! awk -v tolerance="$2" '
+        FILENAME == ARGV[1] { for (i = 1; i <= NF; i++) found[++count] = $i; next }
+        { for (i = 1; i <= NF; i++) if (found[++seen] !~ /^-?[0-9]/ || (found[seen] - $i) ^ 2 > tolerance ^ 2) wrong = 1 }
+        END { exit wrong || !seen || seen != count }' "$3" "$4"; then
+        echo "WRONG: the result differs from $1" >&2
+        exit 1
+    fi
+    echo "Checked against $1."
+}
+
 # The rod after each batch of rounds: in place on a terminal, and only the last of them elsewhere.
 play() {
     local frames=$1 frame picture=
@@ -33,6 +50,7 @@ play() {
     for ((frame = 0; frame < frames; frame++)); do
         released=$((released + 10))
         gpucomm flag "$job" data_ready=$released
+        gpucomm wait "$job" --round $released >/dev/null
         if [ -t 1 ]; then
             gpucomm get rod --live --plot >"$folder/picture"
             [ -z "$picture" ] || printf '\033[%dF\033[J' "$(wc -l <<<"$picture")"
@@ -58,10 +76,56 @@ until gpucomm ping >/dev/null 2>&1; do
 done
 show gpucomm status
 
-say "A small job, answered by the worker that is already running."
-show gpucomm run scale x=1,2,3 a=2
+say "1. A MODEL: a 2-256-1 network, whose weights are set so that it gives a vector's length."
+echo "# 'gpucomm load model.onnx' makes such a program from a trained network, but needs Python."
+# A hidden unit for each direction. Rows of weights are padded to 16 bytes.
+awk 'BEGIN { for (i = 0; i < 256; i++) print cos(i * atan2(0, -1) / 128), sin(i * atan2(0, -1) / 128), 0, 0 }' >w1.txt
+awk 'BEGIN { for (i = 0; i < 256; i++) print atan2(0, -1) / 256 }' >w2.txt
+cat >length.json <<'END'
+{"nodes": [{"op": "nn.dense", "args": {"x": "$x", "w": "w1", "bias": "b1", "activation": "relu", "y": "$hidden"}},
+           {"op": "nn.dense", "args": {"x": "$hidden", "w": "w2", "bias": "b2", "y": "$y"}}],
+ "outputs": ["y"]}
+END
+show gpucomm put w1 w1.txt
+show gpucomm put w2 w2.txt --shape 1,256
+show gpucomm create b1 256
+show gpucomm create b2 1
+show cat length.json
+show gpucomm load length.json
+printf '3 4\n-5 12\n8 -15\n' >vectors.txt
+show cat vectors.txt
+show gpucomm run length x=@vectors.txt | tee found
+awk '{ print sqrt($1 * $1 + $2 * $2) }' vectors.txt >expected
+check "Pythagoras" 0.002 found expected
 
-say "A rod of 200 cells, hot in the middle."
+say "2. A SEARCH: 20,000 random vectors of 32 numbers, each with a year."
+awk 'BEGIN {
+    for (row = 0; row < 20000; row++) {
+        print 2000 + row % 25 >"years.txt"
+        for (i = 1; i <= 32; i++) printf "%d%s", rand() * 100, i < 32 ? " " : "\n"
+    }
+}' >rows.txt
+sed -n 1235p rows.txt >query.txt
+show gpucomm index create papers 32 --metric l2 --field year
+show gpucomm index add papers rows.txt --ids 0..19999 --field year=@years.txt
+paste years.txt rows.txt | awk -v query="$(<query.txt)" 'BEGIN { split(query, q) } {
+    distance = 0
+    for (i = 1; i <= 32; i++) distance += ($(i + 1) - q[i]) ^ 2
+    if ($1 >= 2005 && $1 <= 2009) print NR - 1, distance
+}' | sort -k2,2n -k1,1n >ranking
+
+say "The ids and squared distances of the three rows of 2005 to 2009 that are nearest to row 1234."
+show gpucomm index search papers @query.txt -k 3 --where year=2005..2009 | tee found
+sed -n 1,3p ranking >expected
+check "a scan of every row" 0 found expected
+
+say "Remove the best, and the next search knows."
+show gpucomm index remove papers 1234
+show gpucomm index search papers @query.txt -k 3 --where year=2005..2009 | tee found
+sed -n 2,4p ranking >expected
+check "a scan of every row" 0 found expected
+
+say "3. A STEERED SOLVER: a rod of 200 cells, hot in the middle."
 for ((cell = 0; cell < 200; cell++)); do
     echo $((cell >= 100 && cell <= 120 ? 20 : 0))
 done >rod.txt
@@ -85,6 +149,16 @@ say "Stop it. The rod stays on the card for the next job."
 show gpucomm flag "$job" stop=1
 show gpucomm wait "$job"
 show gpucomm run reduce x=rod
+gpucomm get rod >found
+awk '{ t[NR - 1] = $1 } END {
+    for (step = 0; step < 7000; step++) {
+        if (step == 3000) for (i = 35; i < 65; i++) t[i] = 20
+        for (i = 1; i < 199; i++) change[i] = (step < 3000 ? 0.05 : 0.4) * (t[i - 1] - 2 * t[i] + t[i + 1])
+        for (i = 1; i < 199; i++) t[i] += change[i]
+    }
+    for (i = 0; i < 200; i++) print t[i]
+}' rod.txt >expected
+check "the same 7,000 iterations in double precision" 0.002 found expected
 
 kill "$daemon"
 wait "$daemon"

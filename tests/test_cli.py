@@ -362,16 +362,3 @@ def test_bash_completes(cli, client, line, expected):
     script = '. "$1"; COMP_LINE="gpucomm $3"; COMP_POINT=${#COMP_LINE}; _gpucomm "$2"; echo "${COMPREPLY[*]}"'
     command = ["bash", "-c", script, "bash", ROOT / "client/cli/gpucomm.bash", cli.program, line]
     assert subprocess.check_output(command, text=True) == expected + "\n"
-
-
-def test_the_demo_diffuses_rightly_and_cleans_up(build, backend):
-    environment = {**os.environ, "GPUCOMM_BACKEND": backend}
-    shown = subprocess.check_output([ROOT / "examples/demo.sh", build], text=True, env=environment)
-    rod = np.zeros(200)
-    rod[100:121] = 20
-    for step in range(7000):
-        if step == 3000:
-            rod[35:65] = 20
-        rod[1:-1] += (0.05 if step < 3000 else 0.4) * np.diff(rod, 2)
-    assert float(re.search(r"^sum: (.*)", shown, re.MULTILINE)[1]) == pytest.approx(rod.sum(), rel=1e-4)
-    assert not Path(re.search(r"^socket +(.*)", shown, re.MULTILINE)[1]).parent.exists()
