@@ -6,20 +6,25 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+import numpy
+
 import gpucomm
+from harness import cases
 from harness.corpus import Answers
 from harness.figures import Figure, Figures
 from harness.peer import doubling_cases, serve, watch
+from harness.zoo import MODELS
 
 BATCHES = 4
 COSINE_TOLERANCE = 2e-6
+ID_STEP = 1000003  # TASK_ID_STEP of bench/client/index.h
 
 
 def time_route(seconds: float, double: Callable[[Any], Any]) -> Figure:
-    cases = doubling_cases()
+    pairs = doubling_cases()
 
     def sample(call: int) -> float:
-        x, expected = cases[call % len(cases)]
+        x, expected = pairs[call % len(pairs)]
         start = perf_counter()
         y = double(x)
         elapsed = perf_counter() - start
@@ -37,30 +42,57 @@ def scale(seconds: float) -> Figures:
             return {"socket": socket, "lane": time_route(seconds, lane)}
 
 
-def knn_batch(seconds: float, batch: int, *files: int) -> Figures:
-    """Gives the time for each query."""
-    answers = Answers(*files)
-    firsts = range(0, len(answers.queries) - batch + 1, batch)[:BATCHES]
-    args: dict[str, Any] = {"data": "corpus", "k": answers.header.k, "metric": "cosine"}
+def model(seconds: float, number: int) -> Figures:
+    """For one without state, which is loaded already."""
+    x = numpy.zeros(MODELS[number].shape, "f4")
+    with (
+        gpucomm.Client(os.environ["GPUCOMM_SOCKET"]) as client,
+        client.lane(f"{MODELS[number].name}_1", {MODELS[number].input: x}) as lane,
+    ):
+        return {"time": watch(seconds, cases.sampler(MODELS[number], x, lambda: lane(x), lambda: None))}
 
-    def sample(search: Callable[[Any], Any], call: int) -> float:
+
+def time_search(
+    seconds: float, answers: Answers, batch: int, search: Callable[[Any], Any], id_step: int = 1
+) -> Figure:
+    """Gives the time for each query."""
+    firsts = range(0, len(answers.queries) - batch + 1, batch)[:BATCHES]
+
+    def sample(call: int) -> float:
         first = firsts[call % len(firsts)]
         queries = answers.queries[first : first + batch]
         start = perf_counter()
         found = search(queries)
         elapsed = perf_counter() - start
-        if not answers.accepts(first, found["ids"], found["scores"], COSINE_TOLERANCE):
+        if not answers.accepts(first, found["ids"] // id_step, found["scores"], COSINE_TOLERANCE):
             raise SystemExit("wrong result: those are not the nearest rows")
         return elapsed
 
+    return watch(seconds, sample).times(1 / batch)
+
+
+def index(seconds: float, *files: int) -> Figures:
+    answers = Answers(*files)
+    time_one, k = partial(time_search, seconds, answers, 1, id_step=ID_STEP), answers.header.k
+    with gpucomm.Client(os.environ["GPUCOMM_SOCKET"]) as client:
+        usual = client.index("usual-f16")
+        socket = time_one(lambda query: usual.search(query, k))
+        with usual.lane(k=k, queries=1) as lane:
+            return {"socket": socket, "lane": time_one(lane)}
+
+
+def knn_batch(seconds: float, batch: int, *files: int) -> Figures:
+    answers = Answers(*files)
+    time_batch = partial(time_search, seconds, answers, batch)
+    args: dict[str, Any] = {"data": "corpus", "k": answers.header.k, "metric": "cosine"}
     with gpucomm.Client(os.environ["GPUCOMM_SOCKET"]) as client:
         client.put("corpus", answers.rows)
-        socket = watch(seconds, partial(sample, lambda query: client.run("knn", query=query, **args)))
+        socket = time_batch(lambda query: client.run("knn", query=query, **args))
         with client.lane("knn", {"query": answers.queries[:batch]}, **args) as lane:
-            by_lane = watch(seconds, partial(sample, lane))
+            by_lane = time_batch(lane)
         client.delete("corpus")
-    return {"socket": socket.times(1 / batch), "lane": by_lane.times(1 / batch)}
+    return {"socket": socket, "lane": by_lane}
 
 
 if __name__ == "__main__":
-    serve({"scale": scale, "knn-batch": knn_batch})
+    serve({"scale": scale, "model": model, "index": index, "knn-batch": knn_batch})

@@ -18,7 +18,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from harness import table
+from harness import indexes, table
 from harness.figures import Figures, quantity
 from harness.measurements import BASELINES, OURS
 from harness.processes import Failed, Skipped, ask_driver
@@ -38,8 +38,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--ours-only", action="store_true", help="leave out the baselines, and time for less long")
     add("--quick", action="store_true", help="time each figure only briefly")
     add("--backend", choices=("auto", "cuda", "cpu"), default="auto")
-    add("--timeout", type=float, default=15, metavar="SECONDS", help="for one answer of a child (default 15)")
-    add("--limit", type=float, default=300, metavar="SECONDS", help="start nothing after this (default 300)")
+    add("--timeout", type=float, default=20, metavar="SECONDS", help="for one answer of a child (default 20)")
+    add("--limit", type=float, default=900, metavar="SECONDS", help="start nothing after this (default 900)")
     arguments = parser.parse_args()
 
     patterns = arguments.rows.split(",")
@@ -121,6 +121,8 @@ class Run:
             if name.startswith("torch"):
                 with contextlib.suppress(Skipped):
                     self.session.start("torch-crowd" if name == "torch-crowd" else "torch")
+            elif name.startswith("index-torch"):
+                indexes.start_peer(self.session)
         for name in filter(self.needed.__contains__, BASELINES):
             self.measure(name)
         self.session.stop("torch", "torch-crowd", "core", "onnx")
@@ -164,7 +166,10 @@ def main() -> int:
     arguments = parse_arguments()
     if arguments.list:
         for row in arguments.rows:
-            print(f"{row.name:23} {row.title}" + (f"; against: {row.against}" if row.against else ""))
+            print(
+                f"{row.name:23}",
+                "; ".join(filter(None, [row.title, row.against and f"against {row.against}"])),
+            )
         return 0
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

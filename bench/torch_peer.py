@@ -206,6 +206,7 @@ def crowd(seconds: float, processes: int, *shape: int) -> Figures:
 def index_crowd(seconds: float, processes: int, batch: int, *files: int) -> Figures:
     work = torch_index.Cosines(Answers(*files), DEVICE)
     work.set_batch(batch)
+    work.by_blocks = True
     return time_crowd(seconds, processes, work, ("graph",))
 
 

@@ -1,12 +1,15 @@
 """The benchmark harness: a small run on the cpu back end, its verdicts and the page that it writes."""
 
+import collections
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -20,6 +23,7 @@ from harness.processes import Failed, Program, Skipped
 from harness.rows import ROWS, judge
 from harness.session import ROOT, Session
 from harness.table import tally
+from report import BLOCK
 
 pytestmark = pytest.mark.host
 ROW = {row.name: row for row in ROWS}
@@ -134,33 +138,89 @@ def test_checks_against_ourselves_are_not_counted_as_targets():
     assert rows[0]["holds"] and tally(rows) == "0 of 1 targets hold."
 
 
-def test_the_report_replaces_the_results_and_keeps_the_method(tmp_path):
+def test_the_index_and_batched_knn_are_judged_against_the_quicker_topk():
+    class Peer:
+        seconds, need_card = 1, lambda self: None
+
+        def ask(self, *words, **options):
+            times = {"topk-64": 8, "blocks-64": 5, "topk-128": 4, "blocks-128": 2}
+            return {name: Figure(time, time) for name, time in times.items()}
+
+    ours = Figure(4, 4).as_rate()
+    with mock.patch.object(indexes, "usual"):
+        results = {
+            "index-torch-batch": indexes.torch_batches(Peer()),
+            "knn-batch-f16": {"socket": ours},
+            "index-crowd": {"rate": ours},
+        }
+    names = ("knn-batch-f16", "knn-batch-f16-vs-topk", "index-crowd-vs-torch", "index-crowd-vs-topk")
+    judged = [judge(ROW[name], results, on_card=True) for name in names]
+    assert [row["ratio"] for row in judged] == [1.25, 2, 0.5, 1]
+    assert [row["holds"] for row in judged] == [False, None, False, None]
+
+
+def every_figure():
+    """Made-up results, in which no two figures are alike."""
+    keys = sorted({key for row in ROWS for key in (row.ours, row.baseline, row.core) if key})
+    results = collections.defaultdict(dict)
+    for number, key in enumerate(keys, 101):
+        measurement, name = key.split(".")
+        results[measurement][name] = Figure(number, number + 500, 100)
+    return results
+
+
+def report(folder, results, rows=ROWS, on_card=True):
+    """The README, the page and the plot that these results give."""
     pytest.importorskip("matplotlib")
-    results = {
-        "lane": {"time": Figure(1.25, 7)},
-        "launch": {"best": Figure(5, 6)},
-        "core-scale": Skipped("not tried"),
-    }
     run = dict.fromkeys(("device", "version", "mode", "date"), "made up") | {
         "format": 1,
-        "on_card": True,
+        "on_card": on_card,
         "host": dict.fromkeys(("cpu", "cores", "driver"), "made up"),
-        "rows": [judge(ROW["lane"], results, on_card=True)],
-        "figures": {},
+        "rows": [judge(row, results, on_card) for row in rows],
     }
-    (tmp_path / "run.json").write_text(json.dumps(run))
-    (tmp_path / "docs").mkdir()
-    page = Path(shutil.copy(ROOT / "docs/benchmarks.md", tmp_path / "docs"))
-    readme = Path(shutil.copy(ROOT / "README.md", tmp_path))
-    limits = readme.read_text().partition("## Limits")[2]
-    method = page.read_text().partition("## Method")[2]
+    (folder / "run.json").write_text(json.dumps(run))
+    (folder / "docs").mkdir()
+    names = ("README.md", "docs/benchmarks.md", "docs/benchmarks.svg")
+    for name in names:
+        shutil.copy(ROOT / name, folder / name)
     subprocess.run(
-        [sys.executable, ROOT / "bench/report.py", tmp_path / "run.json", "--root", tmp_path], check=True
+        [sys.executable, ROOT / "bench/report.py", folder / "run.json", "--root", folder], check=True
     )
-    assert "| 1.25 µs |  | best launch route | 5 µs |  | 0.25× |  |  |" in page.read_text()
-    assert "| `socket` | socket," not in page.read_text()
-    assert method and page.read_text().endswith(method)
-    assert "1.25 µs" in (tmp_path / "docs/benchmarks.svg").read_text()
-    assert "by lane | 1.25 µs | 5 µs | best launch route | skipped |" in readme.read_text()
-    assert "by socket" not in readme.read_text()
-    assert limits and readme.read_text().endswith(limits)
+    return [(folder / name).read_text() for name in names]
+
+
+def test_the_report_gives_every_figure_once_and_keeps_the_prose(tmp_path):
+    results = every_figure()
+    readme, page, plot = report(tmp_path, results)
+    for text, name in ((readme, "README.md"), (page, "docs/benchmarks.md")):
+        assert BLOCK.sub("", text) == BLOCK.sub("", (ROOT / name).read_text())
+    assert "unmeasured" not in readme + page + plot
+
+    tables = "".join(found[0] for found in BLOCK.finditer(page))
+    times = collections.Counter(re.findall(r"(?<![≤<])\b(\d+) µs|\| (\d+)(?= [(|]|$)", tables, re.MULTILINE))
+    shown = {int(either or other): count for (either, other), count in times.items()}
+    for row in ROWS:
+        figure = judge(row, results, on_card=True)
+        assert shown[figure["ours"]["p50"]] == 1, row.name
+        if row.baseline and not row.is_self_check:
+            assert figure["baseline"][row.statistic] in shown, row.name
+
+    missed = [row for row in ROWS if judge(row, results, on_card=True)["holds"] is False]
+    assert tables.count(" missed**") == len(missed)
+    assert tally([judge(row, results, on_card=True) for row in ROWS]) in page
+    for key in ("python-go1.time", "torch-go1.best", "python-index.best", "launched-heat.fused"):
+        measurement, name = key.split(".")
+        assert all(f"{results[measurement][name].p50} µs" in text for text in (readme, plot))
+
+
+def test_the_report_says_which_figures_failed_were_skipped_or_never_came(tmp_path):
+    results = every_figure() | {"python-go1": Failed("no"), "index-torch": Skipped("no"), "cub": Failed("no")}
+    readme, page, plot = report(tmp_path, results, [row for row in ROWS if not row.name.startswith("heat")])
+    assert all(word in text for word in ("FAILED", "skipped", "unmeasured") for text in (readme, page, plot))
+    assert re.search(r"^`reduce` .* CUB, FAILED.* ≥0.9×\?$", page, re.MULTILINE)
+    assert "and 5 were not judged" in page
+
+
+def test_a_run_without_a_card_puts_no_figure_in_the_readme(tmp_path):
+    readme, page, plot = report(tmp_path, every_figure(), on_card=False)
+    assert "µs" not in readme and "NOT GPU RESULTS" in page and "NOT a GPU" in plot

@@ -76,24 +76,23 @@ def for_cpu(session: Session) -> Task:
 # Baselines.
 
 
-def torch_routes(session: Session, *batches: int) -> tuple[Figures, Figures]:
-    """The time for each query, with a plain topk and by blocks."""
+def torch_routes(session: Session, *batches: int) -> Figures:
+    """The time for each query: by every route, by the quickest, and by the quickest with a plain topk."""
     session.need_card()
     routes = session.ask(
         PEER, "index", *usual(session).numbers, *batches, seconds=session.seconds / 3, slow=3
     )
-    blocks = {name: figure for name, figure in routes.items() if name.startswith("blocks")}
-    return {name: figure for name, figure in routes.items() if name not in blocks}, blocks
+    plain = {name: figure for name, figure in routes.items() if name.startswith("topk")}
+    return {**routes, "best": fastest(routes), "topk": fastest(plain)}
 
 
 def torch_one(session: Session) -> Figures:
-    plain, blocks = torch_routes(session, 1)
-    return {"time": fastest(plain), "blocks": fastest(blocks)}
+    return torch_routes(session, 1)
 
 
 def torch_batches(session: Session) -> Figures:
-    plain, blocks = torch_routes(session, 64, 128, 256, 512, 1024)
-    routes = {**plain, **blocks, "best": fastest(plain), "blocks": fastest(blocks)}
+    routes = torch_routes(session, 64, 128, 256, 512, 1024)
+    routes["best-64"] = fastest({name: routes[name] for name in ("topk-64", "blocks-64")})
     return {name: figure.as_rate() for name, figure in routes.items()}
 
 
@@ -139,6 +138,12 @@ def time_one(session: Session, task: Task, name: str, seconds: float = 0) -> Fig
 
 def one(session: Session, dtype: str) -> Figures:
     return time_one(session, usual(session), provide(session, dtype))
+
+
+def from_python(session: Session) -> Figures:
+    provide(session)
+    routes = session.ask("python", "index", *usual(session).numbers, slow=2)
+    return {**routes, "best": fastest(routes)}
 
 
 def other_queries(session: Session, k: int = 10, filtered: bool = False) -> Figures:
@@ -206,7 +211,7 @@ def kept(session: Session) -> Figures:
     daemon.kill()
     start = time.perf_counter()
     daemon.start()
-    daemon.await_status(session.timeout_s)
+    daemon.await_status(4 * session.timeout_s)
     time_one(session, task, "kept", seconds=1e-6)
     figures["load"] = single((time.perf_counter() - start) * 1e6, TIME)
     # Rows that the load had lost would show in some of these answers.
@@ -233,6 +238,7 @@ BASELINES: Measures = {
 OURS: Measures = {
     "index-crowd": first_crowd,
     **{f"index-one-{dtype}": partial(one, dtype=dtype) for dtype in ("f16", "f32")},
+    "python-index": from_python,
     "index-filter": partial(other_queries, filtered=True),
     "index-k1000": partial(other_queries, k=1000),
     "index-lanes": lanes,

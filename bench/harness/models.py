@@ -70,6 +70,11 @@ def socket(session: Session, model: Model) -> Figures:
     return session.ask("client", "calls", "socket", *load(session, model))
 
 
+def from_python(session: Session, model: Model) -> Figures:
+    load(session, model)
+    return session.ask("python", "model", MODELS.index(model))
+
+
 def crowd(session: Session, model: Model) -> Figures:
     words = (session.sizes.processes, "lane", *load(session, model))
     return {"rate": session.ask("client", "crowd", *words, seconds=2 * session.seconds)["time"].as_rate()}
@@ -98,6 +103,7 @@ BASELINES: Measures = {
 }
 OURS: Measures = {
     **{f"model-{model.name}": partial(lane, model=model) for model in MODELS},
+    "python-go1": partial(from_python, model=MODEL["go1"]),
     "model-socket": partial(socket, model=MODEL["go1"]),
     "model-crowd": partial(crowd, model=MODEL["silero"]),
     "model-batch": partial(batch, model=MODEL["go1"]),

@@ -19,7 +19,7 @@ class Row:
     """Figures are named `measurement.figure`. The target bounds the ratio, or else our own figure."""
 
     name: str
-    title: str
+    title: str  # what the name and docs/benchmarks.md leave unsaid
     ours: str
     baseline: str = ""
     against: str = ""
@@ -32,33 +32,32 @@ class Row:
     @property
     def is_self_check(self) -> bool:
         """It times the same code twice, to show that loading ops costs nothing."""
-        return self.name.startswith(("user-", "examples-"))
+        return self in SELF_CHECKS
 
     @property
     def measurements(self) -> set[str]:
         return {key.split(".")[0] for key in (self.ours, self.baseline, self.core) if key}
 
 
-def with_examples(name: str, title: str, figure: str) -> Row:
+def with_examples(name: str, figure: str) -> Row:
     target = ("≤", 1.05) if figure == "time" else ("≥", 0.95)
     ours = f"examples-{name}.{figure}"
-    return Row(f"examples-{name}", f"{title}, examples loaded", ours, f"{name}.{figure}", "before", target)
+    return Row(f"examples-{name}", "", ours, f"{name}.{figure}", "before", target)
 
 
-LAUNCH = "best launch route"
-MAPPED = "launch on mapped data, polled flag"
+LAUNCH = "best launch"
+MAPPED = "polled launch"
+COPIES = "copy-launch-copy"
 URGENT = "high-priority launch"
-LAUNCHES = "back-to-back launches"
-TORCH = "PyTorch"
-TORCH_GRAPH = "PyTorch, CUDA graph"
-TORCH_HALF = "PyTorch, CUDA graph on f16"
-TORCH_BLOCKS = "that graph, topk by blocks"
-TORCH_MPS = "8 of that graph under MPS"
-KNN_BATCH = "knn, 1M×384, f16, batches of 64"
-INDEX_CROWD = "index, 8 processes with 32 in flight"
-READ = "read bandwidth"
-
-RUNTIME = "ONNX Runtime, one core"
+LAUNCHES = "queued launches"
+READ = "plain read"
+TORCH = "eager PyTorch"
+TORCH_GRAPH = "PyTorch graph"
+TORCH_TOPK = "plain topk"
+TORCH_MPS = "8 of PyTorch under MPS"
+RUNTIME = "ONNX Runtime"
+KNN_BATCH = "batches of 64"
+INDEX_CROWD = "8 processes × 32 in flight"
 
 
 def model_rows(name: str, most_us: float = 0, torch: float = 0, runtime: float = 0) -> list[Row]:
@@ -92,146 +91,18 @@ def model_rows(name: str, most_us: float = 0, torch: float = 0, runtime: float =
     return rows
 
 
-def paced_rows(name: str, title: str, baseline: str, against: str, core: str = "") -> list[Row]:
+def paced_rows(name: str, baseline: str, against: str, core: str = "") -> list[Row]:
     """`baseline` and `core` lack the rate with which their figures' names end."""
     rows, unpaced = [], f"{name}.unpaced"
-    for rate, words in (("1khz", "1 kHz"), ("50hz", "50 Hz")):
-        row, what, ours = f"{name}-{rate}", f"{title}, at {words}", f"{name}.{rate}"
-        rows.append(Row(row, what, ours, unpaced, "back to back", ("≤", 1.2)))
-        rows.append(Row(f"{row}-vs", what, ours, baseline + rate, against, core=core and core + rate))
-    return [
-        *rows,
-        Row(
-            f"{name}-asleep", "at 1 kHz, from a caller that sleeps", f"{name}.asleep", unpaced, "back to back"
-        ),
-    ]
+    for rate in ("1khz", "50hz"):
+        row, ours = f"{name}-{rate}", f"{name}.{rate}"
+        rows.append(Row(row, "", ours, unpaced, "unpaced", ("≤", 1.2)))
+        rows.append(Row(f"{row}-vs", "", ours, baseline + rate, against, core=core and core + rate))
+    return [*rows, Row(f"{name}-asleep", "", f"{name}.asleep", unpaced, "unpaced")]
 
 
 # fmt: off
-ROWS = [
-    Row("lane", "lane, 1 KiB scale", "lane.time", "launch.best", LAUNCH, core="core-scale.time"),
-    Row("lane-vs-bus", "lane, 1 KiB scale", "lane.time", "exchange.time", "bare tagged exchange",
-        ("≤", 1.25)),
-    Row("lane-vs-mapped", "lane, 1 KiB scale", "lane.time", "launch.mapped-flag", MAPPED),
-    Row("lane-fenced", "lane, acquire and release alone", "lane-fenced.time", "launch.best", LAUNCH,
-        ("≤", 0.65)),
-    Row("lane-fenced-vs-mapped", "lane, acquire and release alone", "lane-fenced.time", "launch.mapped-flag",
-        MAPPED),
-    Row("lane-deep", "1 KiB calls on a lane of depth 16", "lane-deep.depth-16", "lane-deep.depth-1",
-        "depth 1", ("≥", 4)),
-    Row("lane-chain", "lane, eight nodes on 1 KiB", "lane-chain.time", "launched-chain.best",
-        "graph of eight kernels", ("≤", 0.5)),
-    Row("lane-replaced", "longest lane call while 96 MiB are replaced", "replacing.replaced",
-        "replacing.quiet", "without", ("≤", 100), excess=True),
-    Row("socket", "socket, 1 KiB scale", "socket.time", "launch.copies", "copy, launch, copy, sync",
-        ("≤", 0.8), "core-scale.time"),
-    Row("socket-vs-graph", "socket, 1 KiB scale", "socket.time", "launch.best-copies",
-        "copy, launch, copy as a graph", core="core-scale.time"),
-    Row("socket-alternating", "socket, four requests in turn", "alternating.time", "launch.copies",
-        "copy, launch, copy, sync", ("≤", 0.8)),
-    Row("alternating-vs-graph", "socket, four requests in turn", "alternating.time", "launch.best-copies",
-        "the same as a CUDA graph"),
-    Row("ping", "ping, which reaches no card", "ping.time"),
-    Row("lane-loaded", "lane beside an endless axpy", "lane-loaded.time", "urgent.best", URGENT, ("≤", 0.33),
-        statistic="p99"),
-    Row("lane-load-kept", "that axpy, beside the lane", "lane-loaded.load-beside", "lane-loaded.load-alone",
-        "alone", ("≥", 0.9)),
-    Row("socket-loaded", "socket beside an endless axpy", "socket-loaded.time", "urgent.best", URGENT,
-        ("≤", 1), statistic="p99"),
-    Row("pipelined", "64-byte jobs on one connection", "pipelined.rate", "launches.rate", LAUNCHES, ("≥", 3)),
-    Row("pipelined-1k", "1 KiB jobs on one connection", "pipelined-1k.rate", "launches.rate", LAUNCHES,
-        core="core-scale.rate"),
-    Row("lanes", "8 processes on lanes", "lanes.time", "launches.rate", LAUNCHES, ("≥", 5),
-        "core-scale.rate"),
-    Row("lanes-fair", "the slowest of those 8", "lanes.slowest", "lanes.fastest", "the fastest", ("≥", 0.8)),
-    Row("python-lane", "Python, lane, 1 KiB scale", "python.lane", "torch-scale.best", TORCH, ("≤", 0.25)),
-    Row("python-lane-vs-graph", "Python, lane, 1 KiB scale", "python.lane", "torch-graph-scale.time",
-        TORCH_GRAPH),
-    Row("python-socket", "Python, socket, 1 KiB scale", "python.socket", "torch-scale.best", TORCH,
-        ("≤", 0.7)),
-    Row("python-socket-vs-graph", "Python, socket, 1 KiB scale", "python.socket", "torch-graph-scale.time",
-        TORCH_GRAPH),
-    Row("shell", "gpucomm run, whole process", "shell.time", "minimal.time", "minimal CUDA program",
-        ("≥", 100), speedup=True),
-
-    Row("axpy", "axpy, 1 GiB", "axpy.bandwidth", "launched-axpy.bandwidth", "tuned launched kernel",
-        ("≥", 0.95), "core-bulk.axpy"),
-    Row("reduce", "reduce, 1 GiB", "reduce.bandwidth", "cub.bandwidth", "CUB", ("≥", 0.9),
-        "core-bulk.reduce"),
-    Row("heat", "heat, 1M cells, 10,000 iterations", "heat.time", "launched-heat.graph",
-        "graph, a kernel an iteration", ("≥", 4), "core-heat.time", speedup=True),
-    Row("heat-vs-fused", "heat, 1M cells, 10,000 iterations", "heat.time", "launched-heat.fused",
-        "graph of fused kernels", ("≥", 0.85), speedup=True),
-    Row("step", "each further step, the worst of 2 to 240 tiles", "steps.worst", target=("≤", 2)),
-    Row("step-1", "each further step of 1 tile", "steps.1"),
-    Row("step-2", "each further step of 2 tiles", "steps.2"),
-    Row("step-240", "each further step of 240 tiles", "steps.240"),
-    Row("upload", "1 GiB up, 64 idle lanes", "region.up", "memcpy.up", "pinned cudaMemcpy", ("≥", 0.9)),
-    Row("download", "1 GiB down, 64 idle lanes", "region.down", "memcpy.down", "pinned cudaMemcpy",
-        ("≥", 0.9)),
-
-    Row("knn-10k", "knn, 10k×128", "knn-10k.time", "torch-10k.best", TORCH, ("≥", 4), "core-10k.time",
-        speedup=True),
-    Row("knn-10k-vs-graph", "knn, 10k×128", "knn-10k.time", "torch-graph-10k.time", TORCH_GRAPH,
-        speedup=True),
-    Row("knn-10k-lane", "knn, 10k×128, by lane", "knn-10k-lane.time", "torch-10k.best", TORCH, speedup=True),
-    Row("knn-100k", "knn, 100k×384", "knn-100k.time", "torch-100k.best", TORCH, ("≥", 2), "core-100k.time",
-        speedup=True),
-    Row("knn-100k-vs-graph", "knn, 100k×384", "knn-100k.time", "torch-graph-100k.time", TORCH_GRAPH,
-        core="core-100k.time", speedup=True),
-    Row("knn-1m", "knn, 1M×384, f32", "knn-1m.bandwidth", "read.bandwidth", READ, ("≥", 0.85),
-        "core-1m.bandwidth"),
-    Row("knn-1m-f16", "knn, 1M×384, f16", "knn-1m-f16.bandwidth", "read.bandwidth", READ, ("≥", 0.85)),
-    Row("knn-batch-f16", KNN_BATCH, "knn-batch-f16.socket", "index-torch-batch.topk-64", TORCH_GRAPH,
-        ("≥", 1.5)),
-    Row("knn-batch-f16-vs-blocks", KNN_BATCH, "knn-batch-f16.socket", "index-torch-batch.blocks-64",
-        TORCH_BLOCKS),
-    Row("knn-batch-f16-lane", f"{KNN_BATCH}, by lane", "knn-batch-f16.lane", "index-torch-batch.topk-64",
-        TORCH_GRAPH),
-    Row("knn-crowd", "knn, 100k×384, 8 processes", "knn-crowd.rate", "torch-crowd.eager", "8 of PyTorch",
-        ("≥", 2), "core-100k.rate"),
-    Row("knn-crowd-vs-graph", "knn, 100k×384, 8 processes", "knn-crowd.rate", "torch-crowd.graph",
-        "8 of PyTorch, CUDA graphs", core="core-100k.rate"),
-    Row("knn-crowd-lanes", "knn, 100k×384, 8 on lanes", "knn-crowd-lanes.time", "torch-crowd.eager",
-        "8 of PyTorch"),
-    Row("knn-crowd-memory", "device memory for those 8", "knn-crowd.memory", "torch-crowd.memory",
-        "8 of PyTorch"),
-
-    Row("index-one-f32", "index, 1M×384 f32, one query", "index-one-f32.time", target=("≤", 175)),
-    Row("index-one-f32-vs-torch", "index, 1M×384 f32, one query", "index-one-f32.time", "index-torch.time",
-        TORCH_HALF, ("≥", 2), speedup=True),
-    Row("index-one-f16", "index, 1M×384 f16, one query", "index-one-f16.time", target=("≤", 175)),
-    Row("index-one-f16-vs-torch", "index, 1M×384 f16, one query", "index-one-f16.time", "index-torch.time",
-        TORCH_HALF, ("≥", 2), speedup=True),
-    Row("index-one-f16-vs-blocks", "index, 1M×384 f16, one query", "index-one-f16.time", "index-torch.blocks",
-        TORCH_BLOCKS, speedup=True),
-    Row("index-filter", "with a filter that passes 1%", "index-filter.time", "index-one-f16.time", "without",
-        ("≤", 1.1)),
-    Row("index-k1000", "its top 1,000", "index-k1000.time", "index-one-f16.time", "its top 10", ("≤", 2)),
-    Row("index-crowd", INDEX_CROWD, "index-crowd.rate", target=("≥", 250e3)),
-    Row("index-crowd-vs-torch", INDEX_CROWD, "index-crowd.rate", "index-torch-batch.best",
-        f"{TORCH_HALF}, best batch", ("≥", 2)),
-    Row("index-crowd-vs-blocks", INDEX_CROWD, "index-crowd.rate", "index-torch-batch.blocks",
-        f"{TORCH_BLOCKS}, best batch"),
-    Row("index-crowd-vs-mps", INDEX_CROWD, "index-crowd.rate", "index-torch-mps.rate", TORCH_MPS),
-    Row("index-crowd-tail", "the time of each query", "index-crowd.latency", target=("≤", 2e3),
-        statistic="p99"),
-    Row("index-crowd-memory", "device memory for those 8", "index-crowd.memory", "index-torch-mps.memory",
-        TORCH_MPS),
-    Row("index-bytes", "the index's own, for each row", "index-crowd.bytes"),
-    Row("index-upserts", "those 8 beside 10,000 upserted rows a second", "index-upserts.rate",
-        "index-crowd.rate", "without", ("≥", 0.8)),
-    Row("index-lanes", "index, 16 processes on lanes", "index-lanes.rate", target=("≥", 40e3)),
-    Row("index-10m", "index, 10M×384 f16, one query", "index-10m.time", "index-one-f16.time", "1M",
-        ("≤", 10.5)),
-    Row("index-10m-host", "its host memory, for each row", "index-10m.host", target=("≤", 64)),
-    *(Row(f"index-weak-{kind}", f"index, 500k×384, {title}", f"index-{kind}.time", f"index-{kind}.scan",
-          "knn", ("≤", 1.5)) for kind, title in WEAK_KINDS.items()),
-    Row("index-ingest", "rows into a kept index, 1M×384 f16", "index-kept.ingest", target=("≥", 100e3)),
-    Row("index-load", "from a start to its first answer", "index-kept.load", target=("≤", 10e6)),
-    Row("index-cpu", "index, 100k×384 f32, on the cpu back end", "index-cpu.time", "index-faiss.best",
-        "faiss-cpu, flat", ("≥", 2), speedup=True),
-
+EACH_MODEL = [
     *model_rows("mlp64", 5.5),
     *model_rows("mlp512", 8.5, torch=3.3),
     *model_rows("mlp1024", 11, torch=3.3),
@@ -242,67 +113,173 @@ ROWS = [
     *model_rows("lstm96", 7),
     *model_rows("lstm160", 9),
     *model_rows("lstm736", 22),
-    Row("model-socket", "go1_policy.onnx, by socket", "model-socket.time", "torch-go1.best", TORCH_GRAPH,
+]
+
+MODEL_USES = [
+    Row("python-go1", "by lane", "python-go1.time", "torch-go1.best", TORCH_GRAPH, core="runtime-go1.best",
         speedup=True),
-    Row("model-crowd", "silero_vad.onnx, 8 processes", "model-crowd.rate", "runtime-crowd.rate",
-        "8 of ONNX Runtime", ("≥", 5)),
-    Row("model-batch", "go1_policy.onnx, 4,096 rows", "model-batch.time", "torch-batch.best", TORCH,
+    Row("model-socket", "go1", "model-socket.time", "torch-go1.best", TORCH_GRAPH, speedup=True),
+    Row("model-crowd", "silero, 8 processes", "model-crowd.rate", "runtime-crowd.rate", f"8 of {RUNTIME}",
+        ("≥", 5)),
+    Row("model-batch", "go1, 4,096 rows on the card", "model-batch.time", "torch-batch.best", "PyTorch",
         ("≥", 0.5), speedup=True),
+]
 
-    *paced_rows("paced-lane", "lane, 1 KiB scale", "launch-paced.", LAUNCH),
-    *paced_rows("paced-go1", "go1_policy.onnx", "torch-paced.", TORCH_GRAPH, "runtime-paced."),
-    *paced_rows("paced-socket", "socket, spin_us 25000", "launch-paced.copies-", "copy, launch, copy"),
-    Row("paced-socket-cpu", "daemon's CPU at 50 Hz, spin_us 25000", "paced-socket.cpu", "paced-default.cpu",
-        "the default"),
-    Row("paced-ping-1khz", "ping, spin_us 25000, at 1 kHz", "paced-socket.ping-1khz", "paced-socket.ping",
-        "back to back"),
-    Row("paced-ping-50hz", "ping, spin_us 25000, at 50 Hz", "paced-socket.ping-50hz", "paced-socket.ping",
-        "back to back"),
-    Row("paced-default-1khz", "socket, default spin_us, at 1 kHz", "paced-default.1khz",
-        "paced-default.unpaced", "back to back"),
-    Row("paced-default-50hz", "socket, default spin_us, at 50 Hz", "paced-default.50hz",
-        "paced-default.unpaced", "back to back"),
-    Row("tail", "go1_policy.onnx, p99.99 of a million calls", "tail.far-tail", "tail.time", "their p50"),
-    Row("tail-worst", "the worst of them", "tail.worst", "tail.time", "their p50"),
-    Row("mps-beside-matrix", "go1_policy.onnx at 1 kHz beside PyTorch's products", "mps.beside-multiply",
-        target=("≤", 30), statistic="p99"),
-    Row("mps-beside-stream", "the same beside its streaming", "mps.beside-stream", target=("≤", 30),
-        statistic="p99"),
-    Row("mps-matrix-kept", "those products", "mps.multiply", "mps.multiply-alone", "alone", ("≥", 0.75)),
-    Row("mps-stream-kept", "that streaming", "mps.stream", "mps.stream-alone", "alone", ("≥", 0.95)),
+SEARCH = [
+    Row("index-one-f32", "", "index-one-f32.time", target=("≤", 175)),
+    Row("index-one-f32-vs-torch", "", "index-one-f32.time", "index-torch.best", TORCH_GRAPH,
+        ("≥", 2), speedup=True),
+    Row("index-one-f16", "", "index-one-f16.time", target=("≤", 175)),
+    Row("index-one-f16-vs-torch", "", "index-one-f16.time", "index-torch.best", TORCH_GRAPH,
+        ("≥", 2), speedup=True),
+    Row("index-one-f16-vs-topk", "", "index-one-f16.time", "index-torch.topk", TORCH_TOPK,
+        speedup=True),
+    Row("python-index", "socket or lane", "python-index.best", "index-torch.best", TORCH_GRAPH, speedup=True),
+    Row("index-filter", "1% pass", "index-filter.time", "index-one-f16.time", "without", ("≤", 1.1)),
+    Row("index-k1000", "top 1,000", "index-k1000.time", "index-one-f16.time", "top 10", ("≤", 2)),
+    Row("index-crowd", INDEX_CROWD, "index-crowd.rate", target=("≥", 250e3)),
+    Row("index-crowd-vs-torch", INDEX_CROWD, "index-crowd.rate", "index-torch-batch.best",
+        "PyTorch's best batch", ("≥", 2)),
+    Row("index-crowd-vs-topk", INDEX_CROWD, "index-crowd.rate", "index-torch-batch.topk", TORCH_TOPK),
+    Row("index-crowd-vs-mps", INDEX_CROWD, "index-crowd.rate", "index-torch-mps.rate", TORCH_MPS),
+    Row("index-crowd-tail", "each query", "index-crowd.latency", target=("≤", 2e3), statistic="p99"),
+    Row("index-crowd-memory", "on the card", "index-crowd.memory", "index-torch-mps.memory", TORCH_MPS),
+    Row("index-bytes", "a row", "index-crowd.bytes"),
+    Row("index-upserts", "beside 10,000 rows/s", "index-upserts.rate", "index-crowd.rate", "without",
+        ("≥", 0.8)),
+    Row("index-lanes", "16 processes", "index-lanes.rate", target=("≥", 40e3)),
+    Row("index-10m", "10M rows", "index-10m.time", "index-one-f16.time", "1M", ("≤", 10.5)),
+    Row("index-10m-host", "memory a row", "index-10m.host", target=("≤", 64)),
+    *(Row(f"index-weak-{kind}", title, f"index-{kind}.time", f"index-{kind}.scan", "knn", ("≤", 1.5))
+      for kind, title in WEAK_KINDS.items()),
+    Row("index-ingest", "kept rows", "index-kept.ingest", target=("≥", 100e3)),
+    Row("index-load", "after a kill", "index-kept.load", target=("≤", 10e6)),
+    Row("index-cpu", "100k rows, f32", "index-cpu.time", "index-faiss.best", "flat faiss-cpu", ("≥", 2),
+        speedup=True),
 
-    Row("load", "loading a small op", "loading.cold", target=("≤", 3e6), statistic="p99"),
-    Row("load-cached", "loading it from the cache", "loading.cached", target=("≤", 100e3), statistic="p99"),
-    Row("load-stall", "longest stall meanwhile", "loading.stall", target=("≤", 10e3)),
-    Row("user-axpy", "loaded axpy, 1 GiB", "user-axpy.bandwidth", "axpy.bandwidth", "built in", ("≥", 0.95)),
-    Row("user-scale", "loaded scale, 1 GiB", "user-scale.bandwidth", "scale.bandwidth", "built in",
-        ("≥", 0.95)),
-    Row("user-axpy-lane", "loaded axpy, lane", "user-axpy-lane.time", "lane-axpy.time", "built in",
-        ("≤", 1.05)),
-    Row("user-scale-lane", "loaded scale, lane", "user-scale-lane.time", "lane.time", "built in",
-        ("≤", 1.05)),
-    with_examples("lane", "lane", "time"),
-    with_examples("socket", "socket", "time"),
-    with_examples("pipelined", "64-byte jobs", "rate"),
-    with_examples("axpy", "axpy", "bandwidth"),
-    with_examples("reduce", "reduce", "bandwidth"),
-    with_examples("heat", "heat", "time"),
-    with_examples("knn-10k", "knn 10k×128", "time"),
-    with_examples("knn-100k", "knn 100k×384", "time"),
+    Row("knn-10k", "128 columns", "knn-10k.time", "torch-10k.best", TORCH, ("≥", 4), "core-10k.time",
+        speedup=True),
+    Row("knn-10k-vs-graph", "128 columns", "knn-10k.time", "torch-graph-10k.time", TORCH_GRAPH, speedup=True),
+    Row("knn-10k-lane", "128 columns", "knn-10k-lane.time", "torch-graph-10k.time", TORCH_GRAPH,
+        speedup=True),
+    Row("knn-100k", "", "knn-100k.time", "torch-100k.best", TORCH, ("≥", 2), "core-100k.time",
+        speedup=True),
+    Row("knn-100k-vs-graph", "", "knn-100k.time", "torch-graph-100k.time", TORCH_GRAPH,
+        speedup=True),
+    Row("knn-1m", "", "knn-1m.bandwidth", "read.bandwidth", READ, ("≥", 0.85), "core-1m.bandwidth"),
+    Row("knn-1m-f16", "", "knn-1m-f16.bandwidth", "read.bandwidth", READ, ("≥", 0.85)),
+    Row("knn-batch-f16", KNN_BATCH, "knn-batch-f16.socket", "index-torch-batch.best-64", TORCH_GRAPH,
+        ("≥", 1.5)),
+    Row("knn-batch-f16-vs-topk", KNN_BATCH, "knn-batch-f16.socket", "index-torch-batch.topk-64", TORCH_TOPK),
+    Row("knn-batch-f16-lane", KNN_BATCH, "knn-batch-f16.lane", "index-torch-batch.best-64", TORCH_GRAPH),
+    Row("knn-crowd", "100k rows, 8 processes", "knn-crowd.rate", "torch-crowd.eager", f"8 of {TORCH}",
+        ("≥", 2), "core-100k.rate"),
+    Row("knn-crowd-vs-graph", "100k rows, 8 processes", "knn-crowd.rate", "torch-crowd.graph", "8 graphs"),
+    Row("knn-crowd-lanes", "100k rows, 8 processes", "knn-crowd-lanes.time", "torch-crowd.graph", "8 graphs"),
+    Row("knn-crowd-memory", "on the card", "knn-crowd.memory", "torch-crowd.memory", f"8 of {TORCH}"),
+]
 
-    Row("cancel", "cancel of a job that fills the card", "cancel.time", target=("≤", 200)),
-    Row("cpu-busy", "daemon's CPU, long job", "busy.cpu", target=("<", 5)),
-    Row("cpu-idle", "daemon's CPU, idle", "idle.cpu", target=("<", 0.5)),
-    Row("gpu-idle", "GPU utilisation, idle", "idle.gpu", target=("≤", 0)),
-    Row("neighbour-parked", "another process, worker parked", "neighbour-parked.bandwidth",
+LARGE_WORK = [
+    Row("heat", "1M cells, 10,000 iterations", "heat.time", "launched-heat.graph", "graph of 10,000 kernels",
+        ("≥", 4), "core-heat.time", speedup=True),
+    Row("heat-vs-fused", "1M cells, 10,000 iterations", "heat.time", "launched-heat.fused",
+        "graph of fused kernels", ("≥", 0.85), speedup=True),
+    Row("step", "worst of 2 to 240 tiles", "steps.worst", target=("≤", 2)),
+    Row("step-1", "", "steps.1"),
+    Row("step-2", "", "steps.2"),
+    Row("step-240", "", "steps.240"),
+    Row("axpy", "1 GiB", "axpy.bandwidth", "launched-axpy.bandwidth", "tuned kernel", ("≥", 0.95),
+        "core-bulk.axpy"),
+    Row("reduce", "1 GiB", "reduce.bandwidth", "cub.bandwidth", "CUB", ("≥", 0.9), "core-bulk.reduce"),
+    Row("upload", "1 GiB", "region.up", "memcpy.up", "pinned cudaMemcpy", ("≥", 0.9)),
+    Row("download", "1 GiB", "region.down", "memcpy.down", "pinned cudaMemcpy", ("≥", 0.9)),
+]
+
+SMALL_CALLS = [
+    Row("lane", "", "lane.time", "launch.best", LAUNCH, core="core-scale.time"),
+    Row("lane-vs-bus", "", "lane.time", "exchange.time", "bare exchange", ("≤", 1.25)),
+    Row("lane-vs-mapped", "", "lane.time", "launch.mapped-flag", MAPPED),
+    Row("lane-fenced", "", "lane-fenced.time", "launch.best", LAUNCH, ("≤", 0.65)),
+    Row("lane-fenced-vs-mapped", "", "lane-fenced.time", "launch.mapped-flag", MAPPED),
+    Row("lane-deep", "depth 16", "lane-deep.depth-16", "lane-deep.depth-1", "depth 1", ("≥", 4)),
+    Row("lane-chain", "eight nodes", "lane-chain.time", "launched-chain.best", "graph of eight kernels",
+        ("≤", 0.5)),
+    Row("lane-replaced", "longest search while 96 MiB are replaced", "replacing.replaced", "replacing.quiet",
+        "without", ("≤", 100), excess=True),
+    Row("lane-loaded", "", "lane-loaded.time", "urgent.best", URGENT, ("≤", 0.33), statistic="p99"),
+    Row("lane-load-kept", "that axpy", "lane-loaded.load-beside", "lane-loaded.load-alone", "alone",
+        ("≥", 0.9)),
+    Row("lanes", "8 processes", "lanes.time", "launches.rate", LAUNCHES, ("≥", 5), "core-scale.rate"),
+    Row("lanes-fair", "the slowest", "lanes.slowest", "lanes.fastest", "the fastest", ("≥", 0.8)),
+    Row("socket", "", "socket.time", "launch.copies", COPIES, ("≤", 0.8)),
+    Row("socket-vs-graph", "", "socket.time", "launch.best-copies", "its graph"),
+    Row("socket-alternating", "four requests in turn", "alternating.time", "launch.copies", COPIES,
+        ("≤", 0.8)),
+    Row("alternating-vs-graph", "four requests in turn", "alternating.time", "launch.best-copies",
+        "its graph"),
+    Row("socket-loaded", "", "socket-loaded.time", "urgent.best", URGENT, ("≤", 1), statistic="p99"),
+    Row("ping", "reaches no card", "ping.time"),
+    Row("pipelined", "64 bytes, 1,024 in flight", "pipelined.rate", "launches.rate", LAUNCHES, ("≥", 3)),
+    Row("pipelined-1k", "1 KiB", "pipelined-1k.rate", "launches.rate", LAUNCHES),
+    Row("python-lane", "", "python.lane", "torch-scale.best", TORCH, ("≤", 0.25)),
+    Row("python-lane-vs-graph", "", "python.lane", "torch-graph-scale.time", TORCH_GRAPH),
+    Row("python-socket", "", "python.socket", "torch-scale.best", TORCH, ("≤", 0.7)),
+    Row("python-socket-vs-graph", "", "python.socket", "torch-graph-scale.time", TORCH_GRAPH),
+    Row("shell", "a whole process", "shell.time", "minimal.time", "minimal CUDA program", ("≥", 100),
+        speedup=True),
+]
+
+LOOPS = [
+    *paced_rows("paced-lane", "launch-paced.", LAUNCH),
+    *paced_rows("paced-go1", "torch-paced.", TORCH_GRAPH, "runtime-paced."),
+    *paced_rows("paced-socket", "launch-paced.copies-", COPIES),
+    Row("paced-socket-cpu", "the daemon's, at 50 Hz", "paced-socket.cpu", "paced-default.cpu", "default"),
+    Row("paced-ping-1khz", "", "paced-socket.ping-1khz", "paced-socket.ping", "unpaced"),
+    Row("paced-ping-50hz", "", "paced-socket.ping-50hz", "paced-socket.ping", "unpaced"),
+    Row("paced-default-1khz", "", "paced-default.1khz", "paced-default.unpaced", "unpaced"),
+    Row("paced-default-50hz", "", "paced-default.50hz", "paced-default.unpaced", "unpaced"),
+    Row("tail", "p99.99 of a million go1 calls", "tail.far-tail", "tail.time", "p50"),
+    Row("tail-worst", "their worst", "tail.worst", "tail.time", "p50"),
+    Row("mps-beside-matrix", "go1 at 1 kHz", "mps.beside-multiply", target=("≤", 30), statistic="p99"),
+    Row("mps-beside-stream", "go1 at 1 kHz", "mps.beside-stream", target=("≤", 30), statistic="p99"),
+    Row("mps-matrix-kept", "PyTorch meanwhile", "mps.multiply", "mps.multiply-alone", "alone", ("≥", 0.75)),
+    Row("mps-stream-kept", "PyTorch meanwhile", "mps.stream", "mps.stream-alone", "alone", ("≥", 0.95)),
+    Row("neighbour-parked", "another's axpy, without MPS", "neighbour-parked.bandwidth",
         "neighbour-alone.bandwidth", "alone", ("≥", 0.98)),
-    Row("neighbour-resident", "another process, worker resident", "neighbour-resident.bandwidth",
+    Row("neighbour-resident", "another's axpy, without MPS", "neighbour-resident.bandwidth",
         "neighbour-alone.bandwidth", "alone"),
-    Row("connections", "socket, 1,000 idle connections", "connections.crowded", "connections.alone",
-        "none open", ("≤", 1.05)),
-    Row("recovery", "from a fault to the next answer", "recovery.time", target=("≤", 2e6), statistic="p99"),
+]
+
+SERVICE = [
+    Row("load", "a new op", "loading.cold", target=("≤", 3e6), statistic="p99"),
+    Row("load-cached", "again", "loading.cached", target=("≤", 100e3), statistic="p99"),
+    Row("load-stall", "others' longest wait", "loading.stall", target=("≤", 10e3)),
+    Row("cancel", "an endless axpy", "cancel.time", target=("≤", 200)),
+    Row("cpu-busy", "during a job", "busy.cpu", target=("<", 5)),
+    Row("cpu-idle", "worker parked", "idle.cpu", target=("<", 0.5)),
+    Row("gpu-idle", "worker parked", "idle.gpu", target=("≤", 0)),
+    Row("connections", "socket beside 1,000 idle", "connections.crowded", "connections.alone", "before",
+        ("≤", 1.05)),
+    Row("recovery", "from fault to answer", "recovery.time", target=("≤", 2e6), statistic="p99"),
+]
+
+SELF_CHECKS = [
+    Row("user-axpy", "1 GiB", "user-axpy.bandwidth", "axpy.bandwidth", "built in", ("≥", 0.95)),
+    Row("user-scale", "1 GiB", "user-scale.bandwidth", "scale.bandwidth", "built in", ("≥", 0.95)),
+    Row("user-axpy-lane", "1 KiB", "user-axpy-lane.time", "lane-axpy.time", "built in", ("≤", 1.05)),
+    Row("user-scale-lane", "1 KiB", "user-scale-lane.time", "lane.time", "built in", ("≤", 1.05)),
+    with_examples("lane", "time"),
+    with_examples("socket", "time"),
+    with_examples("pipelined", "rate"),
+    with_examples("axpy", "bandwidth"),
+    with_examples("reduce", "bandwidth"),
+    with_examples("heat", "time"),
+    with_examples("knn-10k", "time"),
+    with_examples("knn-100k", "time"),
 ]
 # fmt: on
+
+ROWS = [*EACH_MODEL, *MODEL_USES, *SEARCH, *LARGE_WORK, *SMALL_CALLS, *LOOPS, *SERVICE, *SELF_CHECKS]
 
 
 def judge(row: Row, results: Results, on_card: bool) -> dict[str, Any]:

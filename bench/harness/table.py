@@ -4,9 +4,7 @@ from typing import Any
 
 from harness.figures import digits, quantity
 
-NOT_A_GPU = (
-    "NOT GPU RESULTS: the cpu back end, at much smaller sizes than the titles say; no target is judged."
-)
+NOT_A_GPU = "NOT GPU RESULTS: the cpu back end, at much smaller sizes than the rows say; no target is judged."
 HEADINGS = ("p50", "p99", "baseline p50", "p99", "ratio", "target", "holds", "one core")
 
 

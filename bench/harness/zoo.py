@@ -40,12 +40,12 @@ class Model:
 
 
 def plain(name: str, *widths: int, title: str = "") -> Model:
-    return Model(name, title or "network " + "-".join(map(str, widths)), widths, shape=(1, widths[0]))
+    return Model(name, title or "-".join(map(str, widths)), widths, shape=(1, widths[0]))
 
 
 def lstm(layers: int, units: int, inputs: int, dtype: str = "f32") -> Model:
     state: dict[str, tuple[str, tuple[int, ...]]] = {key: (f"{key}n", (layers, 1, units)) for key in "hc"}
-    title = f"LSTM step, {layers}×{units} on {inputs}, {dtype}"
+    title = f"{layers}×{units} on {inputs}" + ("" if dtype == "f32" else f", {dtype}")
     return Model(f"lstm{units}", title, (inputs, units), layers, dtype, shape=(1, 1, inputs), state=state)
 
 
@@ -57,7 +57,7 @@ MODELS = [
     plain("mlp64", 64, 256, 16),
     plain("mlp512", 512, 1024, 256),
     plain("mlp1024", 1024, 1024, 1024),
-    plain("matvec", 2480, 1377, title="1377×2480 by a vector"),
+    plain("matvec", 2480, 1377, title="1377×2480"),
     trained("go1", "go1_policy.onnx", input="obs", shape=(1, 48), output="continuous_actions"),
     trained(
         "silero",

@@ -1,6 +1,7 @@
 """Published models against ONNX Runtime. They are not part of the project, so each skips if it is absent."""
 
 import os
+import re
 import subprocess
 import sys
 import wave
@@ -108,3 +109,14 @@ def test_the_example_finds_the_speech(daemon, tmp_path, times_the_rate, channels
     ]
     words = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": PATH}).split()
     assert [float(words[2]), float(words[-2])] == pytest.approx([1, 2], abs=0.2)
+
+
+def test_the_readmes_model_gives_the_policys_action(daemon):
+    path = real_model("go1_policy.onnx")
+    with gpucomm.Client() as gpu:
+        importer.load(gpu, path, "policy")
+    (snippet,) = re.findall(r"```py\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    command = [sys.executable, "-c", snippet + "print(*action.ravel())"]
+    printed = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": PATH})
+    (expected,) = reference(path)({"obs": np.zeros((1, 48), "f4")}).values()
+    np.testing.assert_allclose(np.array(printed.split(), float), expected.ravel(), atol=1e-4)
