@@ -238,6 +238,77 @@ def test_a_read_too_large_for_a_reply_is_refused(client):
     index.check_whole()
 
 
+def test_among_has_at_most_2_to_the_23_ids(client, random):
+    filled(client, random, dims=2)
+    client.create("most", "i64", 2**23)
+    client.create("more", "i64", 2**23 + 1)
+    assert client.run("index.search", index="rows", query=[0, 0], k=2, among="most")["ids"].tolist() == [
+        0,
+        -1,
+    ]
+    with raises("LIMIT", "among"):
+        client.run("index.search", index="rows", query=[0, 0], among="more")
+
+
+def test_removals_and_reads_take_repeated_ids_but_no_negative_one(client):
+    index = Index(client, "rows", 1).upsert([1, 2, 3], [[1], [2], [3]])
+    for method in ("index.read", "index.remove"):
+        with raises("BAD_ARGUMENT", "negative"):
+            client.call(method, name="rows", ids=[1, -1])
+    assert to_array(client.call("index.read", name="rows", ids=[2, 2])["vectors"]).tolist() == [[2], [2]]
+    index.remove([1, 3, 1])
+    index.check_whole()
+
+
+def test_cancels_disconnections_and_deletions_in_any_order_leave_nothing(client, daemon, random):
+    before, query = client.gauge("device_bytes"), whole(random, 64)
+    rows = {"ids": np.arange(3000), "vectors": whole(random, 3000, 64)}
+    lane = {"inputs": {"query": {"dtype": "f32", "shape": [64]}}}
+
+    def any_request():
+        name, other = random.choice(["a", "b", "c"], 2).tolist()
+
+        def search(**args):
+            return {"op": "index.search", "args": {"index": name, **args}}
+
+        requests = [
+            *[("index.create", {"name": name, "dims": 64, "keep": bool(random.integers(2))})] * 2,
+            *[("index.upsert", {"name": name, **rows})] * 2,
+            ("index.remove", {"name": name, "ids": np.arange(0, 3000, 2)}),
+            ("index.read", {"name": name, "ids": rows["ids"]}),
+            ("index.rename", {"name": name, "to": other, "replace": True}),
+            ("index.delete", {"name": name}),
+            ("run", {**search(query=rows["vectors"][:300]), "timeout_ms": 1 + int(random.integers(9))}),
+            ("run", search(query=query, among=np.arange(40_000))),
+            ("run", {**search(query=query), "rounds": 10**9}),
+            ("submit", {**search(query="query"), "rounds": -1}),
+            ("lane.open", {**search(), **lane}),
+            ("buffer.create", {"name": "query", "dtype": "f32", "shape": [64], "temp": True}),
+        ]
+        return requests[random.integers(len(requests))]
+
+    def cancel_all():
+        for job in client.call("job.list", unfinished=True):
+            client.reply(client.send("cancel", job=job["job"]))
+
+    others = []
+    for turn in range(100):
+        others.append(daemon.connect())
+        others[-1].result(others[-1].send_together([*(any_request() for _ in range(5)), ("ping", {})])[-1])
+        if len(others) > 3:
+            others.pop(random.integers(4)).close()
+        if turn % 8 == 0:
+            cancel_all()
+    for other in others:
+        other.close()
+    cancel_all()
+    assert client.counter("scans") > 0
+    for name in listed(client):
+        client.call("index.delete", name=name)
+    eventually(lambda: client.gauge("device_bytes") <= before and not client.gauge("jobs"))
+    assert not list(daemon.state_dir.glob("indexes/*/*"))
+
+
 def test_a_rename_moves_the_name_and_takes_none_unasked(client, random):
     index, other = filled(client, random, "old", dims=2), filled(client, random, "other", dims=2)
     lane = index.lane({"query": floats(0, 0)})
