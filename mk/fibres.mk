@@ -2,7 +2,7 @@
 
 FIBRES_SEED ?= 1
 FIBRES_TESTS ?= $(addprefix tests/test_,$(addsuffix .py,lanes streams job_life job_endings running_jobs parking steps \
-	ops ops_interface example_ops programs crews nn_layers nn_ops knn)) tests/fibres/barriers.py
+	ops ops_interface example_ops programs crews nn_layers nn_ops knn index index_search index_exact)) tests/fibres/barriers.py
 WITH_FIBRES = FIBRES=yes CUDA=no BUILD=$(BUILD)/fibres
 
 .PHONY: test-fibres

@@ -1,5 +1,5 @@
 /* Any bytes as a client's stream, served by the real engine on the cpu back end. Every request must get one
- * well-formed reply, and once the client has gone and its buffers are deleted nothing may be left. */
+ * well-formed reply, and once the client has gone and its data is deleted nothing may be left. */
 #undef NDEBUG
 #include <assert.h>
 #include <endian.h>
@@ -13,6 +13,7 @@
 #include "daemon/app/engine.h"
 #include "daemon/app/service.h"
 #include "daemon/base/config.h"
+#include "daemon/index/index.h"
 #include "daemon/rpc/method.h"
 #include "daemon/sched/job.h"
 #include "daemon/store/state.h"
@@ -201,27 +202,32 @@ static void close_client(struct client *client, bool may_be_dropped)
     assert(!client->owed || may_be_dropped);
     close(client->fd);
     msgpack_unpacker_destroy(&client->replies);
-    while (stats.gauges.connections || stats.gauges.jobs || !queues_are_empty() || offload_count()) {
+    while (stats.gauges.connections || stats.gauges.jobs || !queues_are_empty() || index_is_busy() ||
+           offload_count()) {
         cancel_jobs();
         uv_run(&loop, UV_RUN_NOWAIT);
     }
 }
 
-static void delete_buffers(void)
+static void call_by_name(struct client *client, const char *method, const char *name)
+{
+    char message[128];
+    int length = snprintf(message, sizeof message, "\x94%c\x01\xd9%c%s\x91\x81\xa4name\xd9%c%s", WIRE_REQUEST,
+                          (int)strlen(method), method, (int)strlen(name), name);
+    client->owed++;
+    transmit(client, message, (size_t)length);
+    while (client->owed)
+        turn(client);
+}
+
+static void delete_data(void)
 {
     struct client client;
-    char message[128];
     open_client(&client);
-    for (const struct buffer *buffer; (buffer = buffer_after(0));) {
-        int length = snprintf(message, sizeof message,
-                              "\x94%c\x01\xad"
-                              "buffer.delete\x91\x81\xa4name\xd9%c%s",
-                              WIRE_REQUEST, (int)strlen(buffer->name.text), buffer->name.text);
-        client.owed++;
-        transmit(&client, message, (size_t)length);
-        while (client.owed)
-            turn(&client);
-    }
+    while (buffer_after(0))
+        call_by_name(&client, "buffer.delete", buffer_after(0)->name.text);
+    while (index_first())
+        call_by_name(&client, "index.delete", index_first()->name.text);
     close_client(&client, false);
 }
 
@@ -236,12 +242,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     open_client(&client);
     close_client(&client, !send_stream(&client, bytes, size));
     free(bytes);
-    if (buffer_after(0))
-        delete_buffers();
+    if (buffer_after(0) || index_first())
+        delete_data();
 
     while (stats.gauges.device_bytes || stats.gauges.pinned_bytes)
         uv_run(&loop, UV_RUN_NOWAIT);
-    assert(!stats.gauges.buffers && !stats.gauges.lanes && !stats.gauges.regions);
+    assert(!stats.gauges.buffers && !stats.gauges.indexes && !stats.gauges.lanes && !stats.gauges.regions);
     assert(stats.counters.jobs_accepted ==
            stats.counters.jobs_done + stats.counters.jobs_cancelled + stats.counters.jobs_failed);
     return 0;

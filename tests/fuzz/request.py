@@ -22,6 +22,19 @@ def rename(names, **flags):
     return "buffer.rename", {"names": names, **flags}
 
 
+def index(name, **options):
+    """Makes one with three rows."""
+    rows = {"ids": [7, 0, 2**63 - 1], "vectors": [[1, 2], [3, 4], [0, -1]], "fields": [[1], [2], [-3]]}
+    return [
+        ("index.create", {"name": name, "dims": 2, "fields": ["f"], **options}),
+        ("index.upsert", {"name": name, **rows}),
+    ]
+
+
+def search(**args):
+    return node("index.search", **{"index": "a", "query": [1, 2], **args})
+
+
 FORM = {"dtype": "f32", "shape": [8]}
 PROGRAM = {
     "name": "p",
@@ -153,6 +166,33 @@ CONVERSATIONS = {
         ("program.define", {**PROGRAM, "nodes": [*PROGRAM["nodes"], node("scale", x="$x")], "replace": True}),
         ("flag.set", {**JOB, "flags": {"reset": 1}}),
         ("buffer.delete", {"name": "w"}),
+    ],
+    "index": [
+        *index("a", dtype="f16", metric="cosine", keep=True, shared=True),
+        ("index.upsert", {"name": "a", "ids": [7, 8], "vectors": ARRAY, "fields": [[5], [6]]}),
+        ("run", search(query=ARRAY, k=2, low=[[0], [2]], high=[5])),
+        ("index.remove", {"name": "a", "ids": [7, 7, 1]}),
+        ("run", search(among=[0, -1, 7])),
+        ("index.read", {"name": "a", "ids": [0, 7]}),
+        ("index.list", {}),
+    ],
+    "index_job": [
+        *index("a", metric="dot"),
+        create("q", shape=[2]),
+        create("s", shape=[3]),
+        ("submit", {**search(query="q", k=3, scores="s"), "rounds": -1}),
+        ("flag.set", {**JOB, "args": {"k": 2}}),
+        create("#1", shape=[2, 2]),
+        rename({"#1": "q"}, replace=True),
+        ("index.delete", {"name": "a"}),
+    ],
+    "index_lane": [
+        *index("a", keep=True),
+        *index("b"),
+        ("lane.open", {**search(), "inputs": {"low": {"dtype": "i64", "shape": [1]}}, "depth": 2}),
+        ("submit", {**search(), "rounds": -1}),
+        ("index.rename", {"name": "b", "to": "a", "replace": True}),
+        ("cancel", JOB),
     ],
 }
 
