@@ -71,8 +71,7 @@ OP_FUNCTION signed char *query_code(const struct index_scan *scan, unsigned numb
 {
     unsigned j = OP_ON_CARD ? number % INDEX_WARP_QUERIES : 0;
     if (OP_ON_CARD)
-        i = i / 64 * 2048 + (j / 16 * 2 + i / 8 % 2) * 512 + (j % 8 * 4 + i / 16 % 4) * 16 + i / 4 % 2 * 8 +
-            j / 8 % 2 * 4 + i % 4;
+        i = code_place(j, i) + i / 4 % 2 * 8 + j / 8 % 2 * 4 + i % 4;
     return INDEX_AT(signed char, scan->codes) + (number - j) * scan->store.pitch + i;
 }
 

@@ -5,7 +5,7 @@
 OP_FUNCTION void card_multiply(int *sums, uint4 queries, unsigned row_low, unsigned row_high)
 {
 #if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
         "{%0,%1,%2,%3};"
         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
         : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(row_low), "r"(row_high));
@@ -24,25 +24,51 @@ OP_FUNCTION void card_prefetch(const void *address)
     asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-/* Of a warp's queries, the one whose results a lane keeps. */
-OP_FUNCTION unsigned card_own_query(void)
+OP_FUNCTION void card_prefetch_all(const void *address, unsigned size_bytes)
 {
-    return threadIdx.x % 4 * 8 + threadIdx.x % 32 / 4;
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(address), "r"(size_bytes));
+#endif
+}
+
+/* The products and their operands fill the registers. So all else waits in fast memory, and what follows from a
+ * thread's number is worked out anew, from one that the compiler cannot tell is the same. */
+struct __attribute__((aligned(16))) card_warp {
+    unsigned long long block;
+    unsigned strip, first_query;
+};
+
+struct card_scan {
+    struct index_top own[OP_WIDTH];
+    struct card_warp warps[OP_WIDTH / 32];
+};
+
+OP_FUNCTION unsigned card_thread(void)
+{
+    unsigned thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread) : : "memory");
+    return thread % OP_WIDTH;
+}
+
+/* Of a warp's queries, the one whose results a lane keeps. */
+OP_FUNCTION unsigned card_own_query(unsigned lane)
+{
+    return lane % 4 * 8 + lane / 4;
 }
 
 /* A bit for each row of the strip that the lane's own query may have. */
-OP_FUNCTION unsigned card_filter(const struct index_scan *scan, char *block, unsigned strip,
-                                 unsigned first_query)
+OP_FUNCTION unsigned card_filter(const struct index_scan *scan, struct card_warp warp, unsigned lane)
 {
-    unsigned row = strip + threadIdx.x % 32, passing = __ballot_sync(~0U, row < scan->store.rows);
-    unsigned count = index_min(scan->count - first_query, INDEX_WARP_QUERIES);
+    unsigned row = warp.strip + lane, passing = __ballot_sync(~0U, row < scan->store.rows);
+    unsigned count = index_min(scan->count - warp.first_query, INDEX_WARP_QUERIES);
     OP_NO_UNROLL
     for (unsigned field = 0; field < (scan->has_ranges ? scan->store.fields : 0); field++) {
-        long long value = *row_column(&scan->store, block, row, 1 + field);
+        long long value = *row_column(&scan->store, INDEX_AT(char, warp.block), row, 1 + field);
+#pragma unroll 2
         for (unsigned j = 0; j < count; j++) {
-            longlong2 range = *(const longlong2 *)&query_at(scan, first_query + j)->ranges[field];
+            longlong2 range = *(const longlong2 *)&query_at(scan, warp.first_query + j)->ranges[field];
             unsigned votes = __ballot_sync(~0U, value >= range.x && value <= range.y);
-            passing &= j == card_own_query() ? votes : ~0U;
+            passing &= j == card_own_query(lane) ? votes : ~0U;
         }
     }
     return passing;
@@ -56,9 +82,9 @@ OP_FUNCTION struct index_top card_exchange(struct index_top top, int distance)
 /* A lane holds the products of 8 rows with 2 of these 16 queries. It gets the top of all 32 rows for one. */
 template <bool FILTERS>
 OP_FUNCTION struct index_top card_top(const int (&products)[4][4], const struct index_query *queries,
-                                      const struct index_terms *terms, unsigned passing, unsigned sixteen)
+                                      const struct index_terms *terms, unsigned passing, unsigned lane, unsigned sixteen)
 {
-    unsigned lane = threadIdx.x % 32, pair = lane % 4 * 2;
+    unsigned pair = lane % 4 * 2;
     struct index_top tops[2];
     struct index_terms factors[2];
     unsigned masks[2];
@@ -82,66 +108,104 @@ OP_FUNCTION struct index_top card_top(const int (&products)[4][4], const struct 
     OP_UNROLL
     for (int j = 0; j < 2; j++)
         tops[j].first = op_f32_from_bits(op_f32_bits(tops[j].first) | pair);
-    struct index_top top =
-        top_merge(lane % 2 ? tops[1] : tops[0], card_exchange(lane % 2 ? tops[0] : tops[1], 1));
+    struct index_top top = top_merge(lane % 2 ? tops[1] : tops[0], card_exchange(lane % 2 ? tops[0] : tops[1], 1));
     return top_merge(top, card_exchange(top, 2));
 }
 
 template <int SIXTEENS>
-OP_FUNCTION void card_scan_group(const struct index_scan *scan, unsigned group, unsigned first_query)
+OP_FUNCTION void card_multiply_strip(const struct index_scan *scan, const struct card_scan *state,
+                                     int (&products)[SIXTEENS][4][4])
 {
+    const int steps = 3 - SIXTEENS; /* at once, as many as there are registers for */
     const struct index_store *store = &scan->store;
-    unsigned lane = threadIdx.x % 32, strip = group * scan->group_rows;
-    char *block = row_block(store, strip);
-    struct index_top own = {BOUND_NONE, BOUND_NONE};
-    do {
-        int products[SIXTEENS][4][4] = {};
-        const uint4 *rows = (const uint4 *)row_code(store, block, strip, 0) + lane;
-        const uint4 *queries = (const uint4 *)query_code(scan, first_query, 0) + lane;
-        card_prefetch(row_terms(store, block, strip + lane));
+    unsigned thread = card_thread(), lane = thread % 32;
+    struct card_warp warp = state->warps[thread / 32];
+    char *block = INDEX_AT(char, warp.block);
+    const uint4 *rows = (const uint4 *)(block + warp.strip % INDEX_BLOCK_ROWS * store->pitch) + lane;
+    const uint4 *queries = (const uint4 *)(INDEX_AT(char, scan->codes) + warp.first_query * store->pitch) + lane;
+    if (!warp.first_query) {
+        if (!lane && (scan->tune >> SIXTEENS & 1))
+            card_prefetch_all(rows, index_min(INDEX_STRIP_ROWS * store->pitch, 16384));
+        card_prefetch(row_terms(store, block, warp.strip + lane));
         if (scan->has_ranges)
-            card_prefetch(
-                row_column(store, block, strip + lane % 8 * 4, index_min(1 + lane / 8, store->fields)));
-#pragma unroll(SIXTEENS == 1 ? 2 : 1)
-        for (unsigned left = store->pitch / INDEX_STEP_BYTES; left; left--, rows += 128, queries += 128) {
-            const uint4 eights[4] = {rows[0], rows[32], rows[64], rows[96]};
+            card_prefetch(row_column(store, block, warp.strip + lane % 8 * 4, index_min(1 + lane / 8, store->fields)));
+    }
+    unsigned left = store->pitch;
+    OP_NO_UNROLL
+    do {
+        uint4 sixteens[2 * steps];
+        OP_UNROLL
+        for (int i = 0; i < 2 * steps; i++)
+            sixteens[i] = rows[32 * i];
+        OP_UNROLL
+        for (int i = 0; i < steps * SIXTEENS; i++) {
+            int step = i / SIXTEENS, m = i % SIXTEENS;
+            /* This zero keeps the second load behind the products whose registers it takes. */
+            unsigned zero = m & left & products[0][0][0] & products[0][1][0] & products[0][2][0] & products[0][3][0];
+            uint4 codes = queries[64 * step + 32 * m + zero];
             OP_UNROLL
-            for (int i = 0; i < 2 * SIXTEENS; i++) {
-                uint4 codes = queries[32 * i];
-                OP_UNROLL
-                for (int n = 0; n < 4; n++)
-                    card_multiply(products[i / 2][n], codes, i % 2 ? eights[n].z : eights[n].x,
-                                  i % 2 ? eights[n].w : eights[n].y);
+            for (int n = 0; n < 4; n++) {
+                uint4 both = sixteens[2 * step + n / 2];
+                card_multiply(products[m][n], codes, n % 2 ? both.z : both.x, n % 2 ? both.w : both.y);
             }
         }
-        bool filters = scan->has_ranges || strip + INDEX_STRIP_ROWS > store->rows;
-        unsigned passing = filters ? card_filter(scan, block, strip, first_query) : ~0U;
-        OP_UNROLL
-        for (int m = 0; m < SIXTEENS; m++) {
-            const struct index_query *asked = query_at(scan, first_query);
-            const struct index_terms *terms = row_terms(store, block, strip);
-            struct index_top top = filters ? card_top<true>(products[m], asked, terms, passing, m)
-                                           : card_top<false>(products[m], asked, terms, passing, m);
-            top.first = op_f32_from_bits(op_f32_bits(top.first) | (strip & (scan->group_rows - 1)));
-            if (lane % 4 / 2 == m)
-                own = top_merge(own, top);
-        }
-        strip += INDEX_STRIP_ROWS;
-    } while (strip & (scan->group_rows - 1) && strip < store->rows);
-    if (first_query + card_own_query() < scan->count)
-        query_tops(scan, first_query + card_own_query())[group] = own;
+        rows += 64 * steps;
+        queries += 64 * steps;
+    } while (left -= 32 * steps);
 }
 
-OP_FUNCTION void scan_groups(const struct index_scan *scan, unsigned first, unsigned count)
+/* False after the group's last strip. */
+template <int SIXTEENS> OP_FUNCTION bool card_scan_strip(const struct index_scan *scan, struct card_scan *state)
 {
-    unsigned warp = op_thread() / 32, sharers = (scan->count + INDEX_WARP_QUERIES - 1) / INDEX_WARP_QUERIES;
-    unsigned first_query = warp % sharers * INDEX_WARP_QUERIES;
-    if (warp / sharers >= count)
+    int products[SIXTEENS][4][4] = {};
+    card_multiply_strip(scan, state, products);
+    unsigned thread = card_thread(), lane = thread % 32;
+    struct card_warp warp = state->warps[thread / 32];
+    bool filters = scan->has_ranges || warp.strip + INDEX_STRIP_ROWS > scan->store.rows;
+    unsigned passing = filters ? card_filter(scan, warp, lane) : ~0U;
+    OP_UNROLL
+    for (int m = 0; m < SIXTEENS; m++) {
+        thread = card_thread(), lane = thread % 32;
+        warp = state->warps[thread / 32];
+        const struct index_query *queries = query_at(scan, warp.first_query);
+        const struct index_terms *terms = row_terms(&scan->store, INDEX_AT(char, warp.block), warp.strip);
+        struct index_top top = filters ? card_top<true>(products[m], queries, terms, passing, lane, m)
+                                       : card_top<false>(products[m], queries, terms, passing, lane, m);
+        thread = card_thread();
+        top.first = op_f32_from_bits(op_f32_bits(top.first) | (state->warps[thread / 32].strip & (scan->group_rows - 1)));
+        if (thread % 4 / 2 == m)
+            state->own[thread] = top_merge(state->own[thread], top);
+    }
+    unsigned next = state->warps[thread / 32].strip + INDEX_STRIP_ROWS;
+    if (!(next & (scan->group_rows - 1)) || next >= scan->store.rows)
+        return false;
+    __syncwarp();
+    state->warps[thread / 32].strip = next;
+    __syncwarp();
+    return true;
+}
+
+OP_FUNCTION void scan_groups(const struct index_scan *scan, void *shared, unsigned first, unsigned count)
+{
+    struct card_scan *state = (struct card_scan *)shared;
+    unsigned thread = card_thread(), sharers = (scan->count + INDEX_WARP_QUERIES - 1) / INDEX_WARP_QUERIES;
+    unsigned first_query = thread / 32 % sharers * INDEX_WARP_QUERIES, strip = (first + thread / 32 / sharers) * scan->group_rows;
+    if (thread / 32 / sharers >= count)
         return;
+    state->own[thread] = {BOUND_NONE, BOUND_NONE};
+    state->warps[thread / 32] = {(unsigned long long)row_block(&scan->store, strip), strip, first_query};
+    __syncwarp();
     if (scan->count - first_query <= 16)
-        card_scan_group<1>(scan, first + warp / sharers, first_query);
+        while (card_scan_strip<1>(scan, state))
+            continue;
     else
-        card_scan_group<2>(scan, first + warp / sharers, first_query);
+        while (card_scan_strip<2>(scan, state))
+            continue;
+    thread = card_thread();
+    struct card_warp warp = state->warps[thread / 32];
+    unsigned number = warp.first_query + card_own_query(thread % 32);
+    if (number < scan->count)
+        query_tops(scan, number)[warp.strip / scan->group_rows] = state->own[thread];
 }
 
 /* Each lane of the squad takes four elements in 32, and has several loads on their way at once. */

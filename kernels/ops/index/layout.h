@@ -98,6 +98,7 @@ struct index_scan {
     unsigned groups, group_rows; /* a power of two, from a strip to a block */
     unsigned has_ranges, goes_back;
     unsigned heavy_count, parts;
+    unsigned tune, tune2;
     unsigned char heavy[INDEX_MAX_HEAVY]; /* the queries that `rescore` and `merge` are for */
 };
 

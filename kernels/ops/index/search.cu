@@ -89,7 +89,7 @@ OP_STEP(gather)
 /* Every other scan goes backwards, and so starts with the rows that are still in the cache. */
 OP_STEP(scan)
 {
-    scan_groups(SCAN, (unsigned)(SCAN->goes_back ? SCAN->groups - tile->end : tile->begin),
+    scan_groups(SCAN, op_shared(tile), (unsigned)(SCAN->goes_back ? SCAN->groups - tile->end : tile->begin),
                 (unsigned)(tile->end - tile->begin));
 }
 

@@ -74,11 +74,17 @@ OP_FUNCTION float vector_element(bool is_f16, const void *vector, unsigned i)
     return is_f16 ? op_from_f16(((const unsigned short *)vector)[i]) : ((const float *)vector)[i];
 }
 
-/* On a card a strip's codes lie step by step, so that a warp reads them in whole lines. */
+/* Where element `i` of one of 32 codes lies for the tensor cores, but for its place in a lane's 16 bytes. */
+OP_FUNCTION unsigned code_place(unsigned number, unsigned i)
+{
+    return i / 32 * 1024 + number / 16 * 512 + (number % 8 * 4 + i / 8 % 4) * 16;
+}
+
+/* On a card a strip's codes are interleaved, so that a warp reads its operands in whole lines. */
 OP_FUNCTION signed char *row_code(const struct index_store *store, char *block, unsigned row, unsigned i)
 {
     unsigned place = row % INDEX_BLOCK_ROWS, within = OP_ON_CARD ? place % INDEX_STRIP_ROWS : 0;
     if (OP_ON_CARD)
-        i = (i / INDEX_STEP_BYTES * INDEX_STRIP_ROWS + within) * INDEX_STEP_BYTES + i % INDEX_STEP_BYTES;
+        i = code_place(within, i) + within / 8 % 2 * 8 + i % 8;
     return (signed char *)block + (place - within) * store->pitch + i;
 }

@@ -74,8 +74,9 @@ CPU_WIDE static struct score_sums cpu_sum_widely(bool is_f16, bool is_l2, const 
     return SCORE_FOR_FORM(cpu_sum_plainly, is_f16, is_l2, x, q, dims);
 }
 
-OP_FUNCTION void scan_groups(const struct index_scan *scan, unsigned first, unsigned count)
+OP_FUNCTION void scan_groups(const struct index_scan *scan, void *shared, unsigned first, unsigned count)
 {
+    (void)shared;
     INDEX_EACH (i, count) {
         if (CPU_IS_WIDE)
             cpu_scan_widely(scan, first + i);
