@@ -129,6 +129,23 @@ def test_rows_that_codes_tell_apart_badly(client, random, kind, dtype, metric):
         index.search(queries, k=k, exact=kind == "duplicates")
 
 
+def test_lone_queries_stay_exact_as_the_codes_are_given_up_and_taken_back(client, random):
+    index = Index(client, "rows", 48, fields=["tenant"])
+    ids = np.arange(6000)
+    index.upsert(ids, np.tile(normal(random, 48), (6000, 1)), ids[:, None] % 3)
+
+    def heavy_of(count):
+        before = client.call("status")["counters"]["heavy_queries"]
+        for number in range(count):
+            index.search(normal(random, 48), k=5, **({"low": [1], "high": [2]} if number % 2 else {}))
+        return client.call("status")["counters"]["heavy_queries"] - before
+
+    assert heavy_of(20) == 20
+    index.upsert(ids, clustered(random, 6000, 48), ids[:, None] % 3)
+    assert 0 < heavy_of(16) < 16
+    assert heavy_of(8) == 0
+
+
 @every_metric
 def test_a_row_wins_by_what_its_code_has_lost(client, random, metric):
     """All that a code keeps is the first column. The others are under half a step, and follow the query."""

@@ -129,6 +129,11 @@ void loop_heard(void)
     heard_ns = loop_now_ns = uv_hrtime();
 }
 
+void loop_answered(void)
+{
+    heard_ns = loop_now_ns;
+}
+
 void loop_expect(void)
 {
     expected_ns = loop_now_ns;

@@ -31,6 +31,8 @@ int loop_init(enum loop_load (*pass)(void), bool (*stay)(void), struct error *er
 void loop_allow_spinning(void);
 /* A request has come, so another may follow soon. */
 void loop_heard(void);
+/* The same holds once a reply has gone. */
+void loop_answered(void);
 /* Work has been handed to the card, and may be done soon. */
 void loop_expect(void);
 /* Makes the loop pass. Any thread. */

@@ -66,6 +66,7 @@ struct index {
     TAILQ_ENTRY(index) desk_link;
     bool wants_desk;
     uint64_t batches, draws[2];
+    uint64_t weak_run; /* lone queries since the codes last ruled out half of the rows for one */
 };
 
 /* Rows as a request or a file gives them, in one allocation. */

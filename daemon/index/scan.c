@@ -18,6 +18,10 @@
 #define LEAST_PARTS 64
 /* With this many groups for each of the best k, few groups hold two rows that need a score. */
 #define GROUPS_FOR_HIT 256
+/* Once the codes have been of little use to this many lone queries in a row, only one in WEAK_RETRY tries
+ * them. */
+#define WEAK_RUN 3
+#define WEAK_RETRY 16
 #define TEAM_WARPS (OP_CARD_WIDTH / 32)
 #define GATHER_TILE_IDS 4096
 
@@ -31,6 +35,7 @@ struct index_desk {
     struct copy copy;
     struct search_array among; /* on the card, or still to be copied there */
     int priority;
+    bool is_plain;       /* every row is scored, and the codes are not read */
     uint32_t tiles;      /* that `rescore` may have */
     uint32_t next_heavy; /* the first query that has not been looked at for it */
     uint32_t share_count;
@@ -128,7 +133,7 @@ static uint32_t choose_group_rows(const struct index_store *store, uint32_t quer
 static uint32_t most_queries(const struct index_store *store, uint32_t k)
 {
     uint64_t groups = howmany(store->rows, choose_group_rows(store, 1, k));
-    uint64_t size_bytes = sizeof(struct index_query) + store->pitch * (sizeof(double) + 1) +
+    uint64_t size_bytes = sizeof(struct index_query) + INDEX_QUERY_VALUES(store) * (sizeof(double) + 1) +
                           groups * sizeof(struct index_top) + INDEX_LIST_HITS(k) * sizeof(struct index_hit);
     return (uint32_t)MIN(MAX(QUERIES_SCRATCH_BYTES / size_bytes, 1), INDEX_MAX_QUERIES);
 }
@@ -208,14 +213,14 @@ static uint64_t place_scratch(struct index_desk *desk, uint64_t end, const struc
     uint64_t count = scan->count, pitch = scan->store.pitch, whole = ROUND_UP(count, INDEX_WARP_QUERIES);
     uint64_t hit_bytes = sizeof(struct index_hit);
     scan->queries = append(&end, whole * sizeof(struct index_query));
-    scan->values = append(&end, count * pitch * sizeof(double));
+    scan->values = append(&end, count * INDEX_QUERY_VALUES(&scan->store) * sizeof(double));
     scan->codes = append(&end, whole * pitch);
     scan->lists = append(&end, MAX(count, desk->tiles) * INDEX_LIST_HITS(scan->most_k) * hit_bytes);
     scan->pools = append(&end, (uint64_t)desk->tiles * scan->most_k * hit_bytes);
-    if (!among) {
+    if (!desk->is_plain)
         scan->tops = append(&end, count * scan->groups * sizeof(struct index_top));
+    if (!among)
         return end;
-    }
     scan->set = append(&end, (scan->set_mask + 1) * sizeof(int64_t));
     scan->among = append(&end, among->host && among->size_bytes > DESK_AMONG_BYTES ? among->size_bytes : 0);
     return end;
@@ -248,8 +253,9 @@ static void end_scan(struct index_desk *desk, const struct error *error)
         index->claimed(index->claimant);
     else
         scan_offer(index);
-    /* Ahead of the replies to this scan, so that the card does not wait for those. */
-    deal(&dealer);
+    /* The card does not wait for many replies. After a few, their lanes' next queries may still join. */
+    if (desk->scan.count > INDEX_WARP_QUERIES)
+        deal(&dealer);
 }
 
 /* Takes the next heavy queries, up to about one plain scan's work. False if there are none. */
@@ -258,14 +264,15 @@ static bool choose_heavy(struct index_desk *desk, struct index_step *steps)
     struct index_scan *scan = &desk->scan;
     uint64_t rows = 0;
     for (scan->heavy_count = 0; desk->next_heavy < scan->count && scan->heavy_count < INDEX_MAX_HEAVY &&
-                                (scan->set || rows <= scan->store.rows);
+                                (desk->is_plain || rows <= scan->store.rows);
          desk->next_heavy++) {
         rows += asks_of(desk)[desk->next_heavy].rows_left;
-        if (scan->set || asks_of(desk)[desk->next_heavy].rows_left)
+        if (desk->is_plain || asks_of(desk)[desk->next_heavy].rows_left)
             scan->heavy[scan->heavy_count++] = (unsigned char)desk->next_heavy;
     }
     if (!scan->heavy_count)
         return false;
+    stats.counters.heavy_queries += scan->set ? 0 : scan->heavy_count;
     scan->parts = MAX(MIN(desk->tiles / scan->heavy_count, scan->store.rows / INDEX_BLOCK_ROWS), 1);
     steps[INDEX_RESCORE] = (struct index_step){(uint64_t)scan->parts * scan->heavy_count, 1};
     steps[INDEX_MERGE] = (struct index_step){scan->heavy_count, 1};
@@ -277,11 +284,12 @@ static void on_run_ended(struct run *run, enum outcome outcome, const char *mess
     (void)outcome, (void)message;
     struct index_desk *desk = CONTAINER(run, struct index_desk, run.run);
     struct index_step steps[INDEX_SCAN_STEPS] = {0};
+    if (!desk->is_plain && desk->scan.count == 1 && asks_of(desk)->rows_left <= desk->scan.store.rows / 2)
+        desk->index->weak_run = 0;
     if (!choose_heavy(desk, steps)) {
         end_scan(desk, NULL);
         return;
     }
-    stats.counters.heavy_queries += desk->scan.heavy_count;
     index_run_scan(&desk->run, &desk->scan, steps, desk->priority, on_run_ended);
 }
 
@@ -292,6 +300,8 @@ static void start_scan(struct index_desk *desk, uint64_t among_count)
     if (scan->set) {
         steps[INDEX_PREPARE].items += howmany(scan->set_mask + 1, INDEX_CLEAR_ENTRIES);
         steps[INDEX_GATHER] = (struct index_step){among_count, GATHER_TILE_IDS};
+    }
+    if (desk->is_plain) {
         choose_heavy(desk, steps);
     } else {
         steps[INDEX_SCAN] = (struct index_step){scan->groups, groups_in_tile(scan->count)};
@@ -355,9 +365,11 @@ static void begin_scan(struct index_desk *desk, struct index *index)
     bool is_among = desk->shares[0].search->is_among;
     if (is_among)
         take_among(desk);
-    scan->goes_back = index->batches++ % 2;
+    index->batches++;
+    desk->is_plain =
+        is_among || (scan->count == 1 && ++index->weak_run > WEAK_RUN && index->weak_run % WEAK_RETRY);
     scan->group_rows =
-        is_among ? INDEX_BLOCK_ROWS : choose_group_rows(&scan->store, scan->count, scan->most_k);
+        desk->is_plain ? INDEX_BLOCK_ROWS : choose_group_rows(&scan->store, scan->count, scan->most_k);
     scan->groups = howmany(scan->store.rows, scan->group_rows);
     uint64_t part_bytes = (scan->most_k + INDEX_LIST_HITS(scan->most_k)) * sizeof(struct index_hit);
     desk->tiles = (uint32_t)MIN(MAX(bulk_teams(), LEAST_PARTS), PARTS_SCRATCH_BYTES / part_bytes);

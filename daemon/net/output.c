@@ -173,6 +173,7 @@ void output_flush(struct conn *conn)
     bool blocked = false;
     conn->flushed_ns = loop_now_ns;
     conn->just_answered = true;
+    loop_answered();
     set_due(conn, false);
     while (!blocked && !conn->gone && !STAILQ_EMPTY(&conn->output)) {
         size_t offered_bytes = 0;

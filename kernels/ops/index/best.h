@@ -30,13 +30,43 @@ OP_FUNCTION void best_offer(struct best *best, struct index_hit hit)
         best->hits[op_atomic_add(&best->count, 1U)] = hit;
 }
 
+/* The steps of best_sort from `size` up to `end` that stay within a warp, which trades its hits directly. */
+OP_FUNCTION void best_sort_warps(struct index_hit *hits, unsigned count, unsigned size, unsigned end)
+{
+#if OP_ON_CARD
+    OP_NO_UNROLL
+    for (unsigned i = op_thread(); i / INDEX_WARP * INDEX_WARP < count; i += OP_WIDTH) {
+        struct index_hit own = i < count ? hits[i] : index_hit{-OP_INFINITY, INDEX_MOST_I64};
+        OP_NO_UNROLL
+        for (unsigned run = size; run < end; run *= 2) {
+            OP_UNROLL
+            for (unsigned stride = INDEX_WARP / 2; stride; stride /= 2) {
+                if (stride > run)
+                    continue;
+                unsigned flip = stride == run ? 2 * run - 1 : stride;
+                struct index_hit other = {__shfl_xor_sync(~0U, own.score, flip),
+                                          __shfl_xor_sync(~0U, own.id, flip)};
+                if (hit_is_before(other, own) == !(i & stride))
+                    own = other;
+            }
+        }
+        if (i < count)
+            hits[i] = own;
+    }
+    op_sync();
+#else
+    (void)hits, (void)count, (void)size, (void)end;
+#endif
+}
+
 /* A bitonic sort in which every comparison points the same way, so that it takes any count. */
 OP_FUNCTION void best_sort(struct index_hit *hits, unsigned count)
 {
+    best_sort_warps(hits, count, 1, INDEX_WARP);
     OP_NO_UNROLL
-    for (unsigned size = 1; size < count; size *= 2) {
+    for (unsigned size = INDEX_WARP; size < count; size *= 2) {
         OP_NO_UNROLL
-        for (unsigned stride = size; stride; stride /= 2) {
+        for (unsigned stride = size; stride >= INDEX_WARP; stride /= 2) {
             for (unsigned pair = op_thread(), i; (i = 2 * pair - (pair & (stride - 1))) < count;
                  pair += OP_WIDTH) {
                 unsigned j = i ^ (stride == size ? 2 * size - 1 : stride);
@@ -48,6 +78,7 @@ OP_FUNCTION void best_sort(struct index_hit *hits, unsigned count)
             }
             op_sync();
         }
+        best_sort_warps(hits, count, size, 2 * size);
     }
 }
 

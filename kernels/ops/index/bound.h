@@ -77,12 +77,18 @@ OP_FUNCTION signed char *query_code(const struct index_scan *scan, unsigned numb
 
 OP_FUNCTION double *query_values(const struct index_scan *scan, unsigned number)
 {
-    return INDEX_AT(double, scan->values) + number * scan->store.pitch;
+    return INDEX_AT(double, scan->values) + number * INDEX_QUERY_VALUES(&scan->store);
 }
 
 OP_FUNCTION struct index_query *query_at(const struct index_scan *scan, unsigned number)
 {
     return INDEX_AT(struct index_query, scan->queries) + number;
+}
+
+/* On a card a squad's lanes read neighbouring pairs of values, first the low ones of their fours. */
+OP_FUNCTION unsigned value_place(unsigned i)
+{
+    return OP_ON_CARD ? i / 32 * 32 + i / 2 % 2 * 16 + i % 32 / 4 * 2 + i % 2 : i;
 }
 
 /* A team's. Reads the query once, since it may lie across the bus. */
@@ -93,9 +99,9 @@ OP_FUNCTION void bound_code_query(const struct index_scan *scan, struct op_tile 
     const float *centre = INDEX_AT(const float, store->centre);
     double *q = query_values(scan, number), square = 0, along = 0, centre_square = 0;
     bool is_l2 = store->metric == INDEX_L2;
-    INDEX_EACH (i, store->pitch) {
-        double value = i < store->dims ? given[i] : 0, c = centre[i];
-        q[i] = value;
+    INDEX_EACH (i, INDEX_QUERY_VALUES(store)) {
+        double value = i < store->dims ? given[i] : 0, c = i < store->dims ? centre[i] : 0;
+        q[value_place(i)] = value;
         square += value * value;
         along += is_l2 ? (value - c) * (value - c) : value * c;
         centre_square += c * c;
@@ -108,11 +114,11 @@ OP_FUNCTION void bound_code_query(const struct index_scan *scan, struct op_tile 
     double stretch = bound_stretch(store, square), base = is_l2 ? -along : along * stretch, peak = 0;
     double a = is_l2 ? 1 : is_finite && centre_square > 0 ? base / centre_square : 0, twice = is_l2 ? 2 : 1;
     INDEX_EACH (i, is_finite ? store->pitch : 0)
-        peak = fmax(peak, fabs(twice * (q[i] * stretch - a * centre[i])));
+        peak = fmax(peak, fabs(twice * (q[value_place(i)] * stretch - a * centre[i])));
     double unit = fmax(fmax(op_max(tile, peak) / 127, fabs(a) * 0x1p-40), 0x1p-300), inverse = 1 / unit;
     float kept = 0, lost = 0;
     INDEX_EACH (i, store->pitch) {
-        double p = is_finite ? twice * (q[i] * stretch - a * centre[i]) * inverse : 0;
+        double p = is_finite ? twice * (q[value_place(i)] * stretch - a * centre[i]) * inverse : 0;
         int code = (int)(p + 128.5) - 128;
         *query_code(scan, number, i) = (signed char)code;
         kept += (float)(code * code);

@@ -2,13 +2,16 @@
  * on the tensor cores, straight from memory. Other warps take the same rows with other queries, from the
  * cache. */
 
+#define CARD_PREFETCH_BYTES 16384U
+
 OP_FUNCTION void card_multiply(int *sums, uint4 queries, unsigned row_low, unsigned row_high)
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-        "{%0,%1,%2,%3};"
-        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-        : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(row_low), "r"(row_high));
+                 "{%0,%1,%2,%3};"
+                 : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+                 : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(row_low),
+                   "r"(row_high));
 #else /* The same, in quarters. */
     const unsigned quarters[4] = {queries.x, queries.y, queries.z, queries.w};
     OP_UNROLL
@@ -31,8 +34,8 @@ OP_FUNCTION void card_prefetch_all(const void *address, unsigned size_bytes)
 #endif
 }
 
-/* The products and their operands fill the registers. So all else waits in fast memory, and what follows from a
- * thread's number is worked out anew, from one that the compiler cannot tell is the same. */
+/* The products and their operands fill the registers. So all else waits in fast memory, and what follows from
+ * a thread's number is worked out anew, from one that the compiler cannot tell is the same. */
 struct __attribute__((aligned(16))) card_warp {
     unsigned long long block;
     unsigned strip, first_query;
@@ -82,7 +85,8 @@ OP_FUNCTION struct index_top card_exchange(struct index_top top, int distance)
 /* A lane holds the products of 8 rows with 2 of these 16 queries. It gets the top of all 32 rows for one. */
 template <bool FILTERS>
 OP_FUNCTION struct index_top card_top(const int (&products)[4][4], const struct index_query *queries,
-                                      const struct index_terms *terms, unsigned passing, unsigned lane, unsigned sixteen)
+                                      const struct index_terms *terms, unsigned passing, unsigned lane,
+                                      unsigned sixteen)
 {
     unsigned pair = lane % 4 * 2;
     struct index_top tops[2];
@@ -108,7 +112,8 @@ OP_FUNCTION struct index_top card_top(const int (&products)[4][4], const struct 
     OP_UNROLL
     for (int j = 0; j < 2; j++)
         tops[j].first = op_f32_from_bits(op_f32_bits(tops[j].first) | pair);
-    struct index_top top = top_merge(lane % 2 ? tops[1] : tops[0], card_exchange(lane % 2 ? tops[0] : tops[1], 1));
+    struct index_top top =
+        top_merge(lane % 2 ? tops[1] : tops[0], card_exchange(lane % 2 ? tops[0] : tops[1], 1));
     return top_merge(top, card_exchange(top, 2));
 }
 
@@ -122,26 +127,30 @@ OP_FUNCTION void card_multiply_strip(const struct index_scan *scan, const struct
     struct card_warp warp = state->warps[thread / 32];
     char *block = INDEX_AT(char, warp.block);
     const uint4 *rows = (const uint4 *)(block + warp.strip % INDEX_BLOCK_ROWS * store->pitch) + lane;
-    const uint4 *queries = (const uint4 *)(INDEX_AT(char, scan->codes) + warp.first_query * store->pitch) + lane;
+    const uint4 *queries =
+        (const uint4 *)(INDEX_AT(char, scan->codes) + warp.first_query * store->pitch) + lane;
     if (!warp.first_query) {
-        if (!lane && (scan->tune >> SIXTEENS & 1))
-            card_prefetch_all(rows, index_min(INDEX_STRIP_ROWS * store->pitch, 16384));
+        if (!lane && SIXTEENS == 2)
+            card_prefetch_all(rows, index_min(INDEX_STRIP_ROWS * store->pitch, CARD_PREFETCH_BYTES));
         card_prefetch(row_terms(store, block, warp.strip + lane));
         if (scan->has_ranges)
-            card_prefetch(row_column(store, block, warp.strip + lane % 8 * 4, index_min(1 + lane / 8, store->fields)));
+            card_prefetch(
+                row_column(store, block, warp.strip + lane % 8 * 4, index_min(1 + lane / 8, store->fields)));
     }
     unsigned left = store->pitch;
     OP_NO_UNROLL
     do {
         uint4 sixteens[2 * steps];
+        /* Marked to leave the cache first, the rows come up to a seventh sooner. */
         OP_UNROLL
         for (int i = 0; i < 2 * steps; i++)
-            sixteens[i] = rows[32 * i];
+            sixteens[i] = __ldcs(rows + 32 * i);
         OP_UNROLL
         for (int i = 0; i < steps * SIXTEENS; i++) {
             int step = i / SIXTEENS, m = i % SIXTEENS;
             /* This zero keeps the second load behind the products whose registers it takes. */
-            unsigned zero = m & left & products[0][0][0] & products[0][1][0] & products[0][2][0] & products[0][3][0];
+            unsigned zero =
+                m & left & products[0][0][0] & products[0][1][0] & products[0][2][0] & products[0][3][0];
             uint4 codes = queries[64 * step + 32 * m + zero];
             OP_UNROLL
             for (int n = 0; n < 4; n++) {
@@ -155,7 +164,8 @@ OP_FUNCTION void card_multiply_strip(const struct index_scan *scan, const struct
 }
 
 /* False after the group's last strip. */
-template <int SIXTEENS> OP_FUNCTION bool card_scan_strip(const struct index_scan *scan, struct card_scan *state)
+template <int SIXTEENS>
+OP_FUNCTION bool card_scan_strip(const struct index_scan *scan, struct card_scan *state)
 {
     int products[SIXTEENS][4][4] = {};
     card_multiply_strip(scan, state, products);
@@ -172,7 +182,8 @@ template <int SIXTEENS> OP_FUNCTION bool card_scan_strip(const struct index_scan
         struct index_top top = filters ? card_top<true>(products[m], queries, terms, passing, lane, m)
                                        : card_top<false>(products[m], queries, terms, passing, lane, m);
         thread = card_thread();
-        top.first = op_f32_from_bits(op_f32_bits(top.first) | (state->warps[thread / 32].strip & (scan->group_rows - 1)));
+        top.first = op_f32_from_bits(op_f32_bits(top.first) |
+                                     (state->warps[thread / 32].strip & (scan->group_rows - 1)));
         if (thread % 4 / 2 == m)
             state->own[thread] = top_merge(state->own[thread], top);
     }
@@ -189,7 +200,8 @@ OP_FUNCTION void scan_groups(const struct index_scan *scan, void *shared, unsign
 {
     struct card_scan *state = (struct card_scan *)shared;
     unsigned thread = card_thread(), sharers = (scan->count + INDEX_WARP_QUERIES - 1) / INDEX_WARP_QUERIES;
-    unsigned first_query = thread / 32 % sharers * INDEX_WARP_QUERIES, strip = (first + thread / 32 / sharers) * scan->group_rows;
+    unsigned first_query = thread / 32 % sharers * INDEX_WARP_QUERIES,
+             strip = (first + thread / 32 / sharers) * scan->group_rows;
     if (thread / 32 / sharers >= count)
         return;
     state->own[thread] = {BOUND_NONE, BOUND_NONE};
@@ -208,35 +220,41 @@ OP_FUNCTION void scan_groups(const struct index_scan *scan, void *shared, unsign
         query_tops(scan, number)[warp.strip / scan->group_rows] = state->own[thread];
 }
 
-/* Each lane of the squad takes four elements in 32, and has several loads on their way at once. */
+/* Each lane of the squad takes four elements in 32. There is no branch between its loads, so that they are
+ * all on their way at once. */
 OP_FUNCTION struct score_sums card_sum(bool is_f16, bool is_l2, const char *x, const double *q, unsigned dims)
 {
     const int ahead = is_f16 ? 6 : 4;
     double sums[4] = {}, squares[4] = {};
+    const double2 *pairs = (const double2 *)q + SQUAD_LANE;
+    x += SQUAD_LANE * (is_f16 ? 8 : 16);
     OP_NO_UNROLL
-    for (unsigned first = SQUAD_LANE; 4 * first < dims; first += ahead * INDEX_SQUAD) {
-        union op_chunk loaded[6];
+    for (int left = dims; left > 0; left -= 32 * ahead) {
+        uint4 loaded[6];
         OP_UNROLL
         for (int i = 0; i < ahead; i++) {
-            unsigned four = 4 * (first + i * INDEX_SQUAD) < dims ? first + i * INDEX_SQUAD : first;
-            if (is_f16)
-                loaded[i].u64[0] = ((const unsigned long long *)x)[four];
-            else
-                loaded[i] = op_load(x, four);
+            bool is_there = 32 * i + 4 * (int)SQUAD_LANE < left;
+            loaded[i] = {};
+            if (is_there && is_f16)
+                *(uint2 *)&loaded[i] = __ldcs((const uint2 *)x + INDEX_SQUAD * i);
+            else if (is_there)
+                loaded[i] = __ldcs((const uint4 *)x + INDEX_SQUAD * i);
         }
+        __syncwarp(); /* or else each load is put off until it is needed */
         OP_UNROLL
         for (int i = 0; i < ahead; i++) {
-            unsigned four = first + i * INDEX_SQUAD;
-            if (4 * four >= dims)
-                break;
-            const double2 pairs[2] = {((const double2 *)q)[2 * four], ((const double2 *)q)[2 * four + 1]};
+            const unsigned words[4] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
+            const double2 low = pairs[16 * i], high = pairs[16 * i + INDEX_SQUAD];
+            const double values[4] = {low.x, low.y, high.x, high.y};
             OP_UNROLL
             for (int e = 0; e < 4; e++)
                 score_add(&sums[e], &squares[e], is_l2,
-                          is_f16 ? op_from_f16((unsigned short)(loaded[i].u64[0] >> 16 * e))
-                                 : loaded[i].f32[e],
-                          e % 2 ? pairs[e / 2].y : pairs[e / 2].x);
+                          is_f16 ? op_from_f16((unsigned short)(words[e / 2] >> 16 * (e % 2)))
+                                 : op_f32_from_bits(words[e]),
+                          values[e]);
         }
+        x += 32 * ahead * (is_f16 ? 2 : 4);
+        pairs += 16 * ahead;
     }
     return {squad_sum((sums[0] + sums[1]) + (sums[2] + sums[3])),
             is_l2 ? 0 : squad_sum((squares[0] + squares[1]) + (squares[2] + squares[3]))};

@@ -20,6 +20,9 @@ struct index_store {
     unsigned short metric, is_f16;
 };
 
+/* A query's values are padded with zeros, so that a card may read whole rounds of them. */
+#define INDEX_QUERY_VALUES(store) ((store)->pitch + 128)
+
 /* What a row adds to the product of two codes, to bound its score; see bound.h. */
 struct __attribute__((aligned(16))) index_terms {
     float scale, bias, loss, norm;
@@ -75,7 +78,7 @@ struct __attribute__((aligned(8))) index_top {
     float first, second;
 };
 
-#define INDEX_MAX_QUERIES 256U
+#define INDEX_MAX_QUERIES 128U
 #define INDEX_WARP_QUERIES 32U
 #define INDEX_MAX_HEAVY 32U
 #define INDEX_CLEAR_ENTRIES 8192U
@@ -88,7 +91,7 @@ struct __attribute__((aligned(8))) index_top {
 struct index_scan {
     struct index_store store;
     unsigned long long asks, queries;
-    unsigned long long values; /* `pitch` doubles for each query */
+    unsigned long long values; /* INDEX_QUERY_VALUES doubles for each query */
     unsigned long long codes;  /* for a whole number of warps' queries */
     unsigned long long tops;   /* `groups` for each query; or 0, and every row is scored */
     unsigned long long lists;  /* INDEX_LIST_HITS(most_k) for each tile */
@@ -96,9 +99,7 @@ struct index_scan {
     unsigned long long among, set, set_mask, salt; /* ids, and a hash set for them; `set` is 0 for none */
     unsigned count, most_k;
     unsigned groups, group_rows; /* a power of two, from a strip to a block */
-    unsigned has_ranges, goes_back;
-    unsigned heavy_count, parts;
-    unsigned tune, tune2;
+    unsigned has_ranges, heavy_count, parts;
     unsigned char heavy[INDEX_MAX_HEAVY]; /* the queries that `rescore` and `merge` are for */
 };
 

@@ -42,5 +42,5 @@ OP_FUNCTION double score_of(unsigned metric, struct score_sums sums, double quer
 
 OP_FUNCTION bool hit_is_before(struct index_hit a, struct index_hit b)
 {
-    return a.score > b.score || (a.score == b.score && a.id < b.id);
+    return (a.score > b.score) | ((a.score == b.score) & (a.id < b.id));
 }

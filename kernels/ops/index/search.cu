@@ -41,7 +41,6 @@
 /* One team scores this many rows in about the time that it takes to start all teams on them. */
 #define FINISH_MOST_ROWS 1536U
 #define FINISH_LEAST_STRATA 64U
-#define MOST_I64 0x7fffffffffffffffLL
 
 #define SCAN ((const struct index_scan *)(const void *)op)
 
@@ -64,14 +63,14 @@ OP_STEP(prepare)
         unsigned field = OP_CARD_WIDTH - 1 - i;
         if (field >= SCAN->store.fields)
             continue;
-        long long low = ask->low ? INDEX_GIVEN(long long, ask->low)[field] : -MOST_I64 - 1;
-        long long high = ask->high ? INDEX_GIVEN(long long, ask->high)[field] : MOST_I64;
+        long long low = ask->low ? INDEX_GIVEN(long long, ask->low)[field] : -INDEX_MOST_I64 - 1;
+        long long high = ask->high ? INDEX_GIVEN(long long, ask->high)[field] : INDEX_MOST_I64;
         query->ranges[field].low = low;
         query->ranges[field].high = high;
     }
     if (op_thread() == 0) {
         query->bar.score = -OP_INFINITY;
-        query->bar.id = MOST_I64;
+        query->bar.id = INDEX_MOST_I64;
         query->ids = ask->ids;
         query->scores = ask->scores;
         query->k = ask->k;
@@ -86,11 +85,9 @@ OP_STEP(gather)
         among_insert(SCAN, INDEX_GIVEN(long long, SCAN->among)[i]);
 }
 
-/* Every other scan goes backwards, and so starts with the rows that are still in the cache. */
 OP_STEP(scan)
 {
-    scan_groups(SCAN, op_shared(tile), (unsigned)(SCAN->goes_back ? SCAN->groups - tile->end : tile->begin),
-                (unsigned)(tile->end - tile->begin));
+    scan_groups(SCAN, op_shared(tile), (unsigned)tile->begin, (unsigned)(tile->end - tile->begin));
 }
 
 OP_STEP(finish)
@@ -98,7 +95,7 @@ OP_STEP(finish)
     struct sift *sift = (struct sift *)op_shared(tile);
     unsigned number = (unsigned)tile->index, rows_left = 0;
     struct index_query *query = query_at(SCAN, number);
-    unsigned wanted = query->k + query->k / 2, width = FINISH_LEAST_STRATA;
+    unsigned wanted = query->k + query->k / 4, width = FINISH_LEAST_STRATA;
     while (width < wanted && width < SIFT_STRATA)
         width *= 2;
     unsigned strata = (wanted + width - 1) / width * width;

@@ -134,7 +134,7 @@ OP_FUNCTION void sift_score(struct sift *sift, const struct index_scan *scan, un
                 score_sum(store->is_f16, store->metric == INDEX_L2, row_vector(store, block, row),
                           query_values(scan, number), store->dims);
             struct index_hit hit = {score_of(store->metric, sums, query_at(scan, number)->square), id};
-            if (SQUAD_LANE == 0)
+            if (SQUAD_LANE == 0 && own == i)
                 best_offer(&sift->best, hit);
         }
         done += INDEX_ROUND_ROWS;

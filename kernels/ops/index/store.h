@@ -3,11 +3,8 @@
 
 #if OP_ON_CARD
 #define INDEX_SQUAD 8
-
-OP_FUNCTION double squad_other(double value, int distance)
-{
-    return __shfl_xor_sync(0xffU << (op_thread() & 24), value, distance);
-}
+#define INDEX_WARP 32U
+#define squad_other(value, distance) __shfl_xor_sync(~0U, value, distance)
 
 template <typename T> OP_FUNCTION T *index_in_memory(T *pointer)
 {
@@ -16,6 +13,7 @@ template <typename T> OP_FUNCTION T *index_in_memory(T *pointer)
 }
 #else
 #define INDEX_SQUAD 1
+#define INDEX_WARP 1U
 #define squad_other(value, distance) (value)
 #define index_in_memory(pointer) (pointer)
 #endif
@@ -23,9 +21,15 @@ template <typename T> OP_FUNCTION T *index_in_memory(T *pointer)
 #define INDEX_AT(type, address) index_in_memory((type *)(address))
 /* For what may lie on a desk, which the host writes anew for each scan. */
 #define INDEX_GIVEN(type, address) INDEX_AT(const volatile type, address)
+#define INDEX_MOST_I64 0x7fffffffffffffffLL
 #define SQUAD_LANE ((unsigned)op_thread() % INDEX_SQUAD)
+#define SQUAD_NUMBER ((unsigned)op_thread() / INDEX_SQUAD)
+#define TEAM_SQUADS (OP_WIDTH / INDEX_SQUAD)
+/* A warp's squads stay together, so those past the end repeat the last item. For them `own` is not `i`. */
 #define SQUAD_EACH(i, begin, end)                                                                            \
-    for (unsigned i = (unsigned)(begin) + op_thread() / INDEX_SQUAD; i < (end); i += OP_WIDTH / INDEX_SQUAD)
+    for (unsigned own = (unsigned)(begin) + SQUAD_NUMBER, i;                                                 \
+         i = index_min(own, (unsigned)(end)-1), own - SQUAD_NUMBER % (INDEX_WARP / INDEX_SQUAD) < (end);     \
+         own += TEAM_SQUADS)
 #define LANE_EACH(i, end) for (unsigned i = SQUAD_LANE; i < (end); i += INDEX_SQUAD)
 #define INDEX_EACH(i, end) for (unsigned i = (unsigned)op_thread(); i < (end); i += OP_WIDTH)
 
