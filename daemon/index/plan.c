@@ -127,6 +127,7 @@ static int choose_centre(struct index *index, struct edit_plan *plan, struct err
     for (uint32_t i = 0; i < dims; i++)
         square += sample->sums[i] / rows * (sample->sums[i] / rows);
     if (square > CENTRE_SHARE * sample->squares / rows && square < CENTRE_MOST_SQUARE) {
+        /* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): dims is at least 1 */
         plan->room.centre = malloc(dims * sizeof(float));
         if (!plan->room.centre)
             return text_no_memory(error, "these rows");

@@ -109,7 +109,8 @@ void task_end(struct index_task *task, void *result)
 void task_bequeath(struct index *old, struct index *heir, const struct error *error)
 {
     for (struct index_task *task; (task = TAILQ_FIRST(&old->tasks));) {
-        if (!task->naming && index_can_inherit(heir, old, task->user)) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses TAILQ_REMOVE */
+        if (!task->naming && heir && index_can_inherit(heir, old, task->user)) {
             dequeue(task);
             task->index = heir;
             enqueue(task);
