@@ -82,7 +82,7 @@ WORKER_FUNCTION bool bulk_claim_again(struct team *team, uint32_t serial)
         return false;
     uint64_t open[WORKER_SLOT_WORDS], unclaimed = subtract_relaxed(&slot->unclaimed, 1);
     uint64_t verdict = load_relaxed(&slot->verdict);
-    team->bulk.alone = claim_look(open, serial) && claim_count(open) == 1;
+    team->bulk.alone = claim_look(open, serial) && claim_count(open) == 1 && !claim_must_rest();
     if (!claim_take(team, (uint32_t)team->choice, unclaimed))
         return false;
     bulk_set_tile(team, verdict);

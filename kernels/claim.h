@@ -78,6 +78,14 @@ WORKER_FUNCTION bool claim_is_wanted(uint32_t serial)
     return !stays || (open[0] | open[1] | open[2]);
 }
 
+/* A crew's loads would queue behind those of a tile on its SM, whose fences also empty the cache of its
+ * weights. So the team beside it rests, unless that would leave other work less than half of the card. */
+WORKER_FUNCTION bool claim_must_rest(void)
+{
+    return team_is_beside_crew() && 2 * load_relaxed(&worker_setup.state->booked) <=
+                                        WORKER_SEATS(worker_setup.teams, worker_setup.express_teams);
+}
+
 /* Takes note of what a claim returned. True if that is a tile. */
 WORKER_FUNCTION bool claim_take(struct team *team, uint32_t index, uint64_t unclaimed)
 {
@@ -100,7 +108,7 @@ WORKER_FUNCTION int32_t claim_any(struct team *team, uint32_t serial)
         uint64_t open[WORKER_SLOT_WORDS];
         if (!claim_look(open, serial))
             return CLAIM_LEAVE;
-        if (!(open[0] | open[1] | open[2])) {
+        if (!(open[0] | open[1] | open[2]) || claim_must_rest()) {
             if (passes == BULK_HOT_PASSES)
                 team_mark(team, 0);
             bulk_idle(ticket, passes);

@@ -26,7 +26,7 @@ WORKER_FUNCTION bool cross_is_called_away(const struct team *team, uint32_t seri
     uint32_t index = (uint32_t)team->choice;
     for (uint32_t i = 0; i < WORKER_SLOT_WORDS; i++)
         others |= open[i] & ~(i == index / 64 ? slot_bit(index) : 0);
-    return !stays || others || slot_is_cut_short(verdict);
+    return !stays || others || slot_is_cut_short(verdict) || claim_must_rest();
 }
 
 /* The planner's. */

@@ -77,10 +77,16 @@ WORKER_FUNCTION struct team *team_again(struct team *team)
     return (struct team *)__cvta_shared_to_generic(team_hide((uint32_t)__cvta_generic_to_shared(team)));
 }
 
-/* Only a block's first team may use it. */
+/* The block's first team's. It is all zeros behind a crew. */
 WORKER_FUNCTION struct crew_member *crew_self(void)
 {
     return (struct crew_member *)((char *)block_memory + WORKER_BLOCK_BYTES);
+}
+
+/* Whether the other team on this SM serves in a crew. */
+WORKER_FUNCTION bool team_is_beside_crew(void)
+{
+    return *(volatile uint32_t *)&crew_self()->members;
 }
 
 WORKER_FUNCTION void team_sync(void)
@@ -172,6 +178,7 @@ static _Thread_local ALIGNED(16) unsigned char own_crew_memory[CREW_HOST_BYTES];
 #define team_opaque(team) (team)
 #define team_hide(number) (number)
 #define team_again(team) (team)
+#define team_is_beside_crew() false
 #define crew_pause(time_ns) ((void)(time_ns), bulk_idle(0, 0))
 #define crew_rest(passes) express_idle(team_self(), express_ticket(), 0)
 

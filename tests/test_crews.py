@@ -110,6 +110,34 @@ def test_a_crew_gives_the_bits_of_ordinary_steps(client):
         np.testing.assert_array_equal(lane.call(x=x)["y"], stepped)
 
 
+def test_a_layers_weights_may_come_with_the_call(client):
+    random = np.random.default_rng(0)
+    client.put("first", first := random.standard_normal((128, 1024)).astype("f4"))
+    client.put("zeros", np.zeros(128, "f4"))
+    nodes = [
+        {
+            "op": "nn.dense",
+            "args": {"x": "$x", "w": "first", "bias": "zeros", "y": "$h"},
+        },
+        {"op": "nn.dense", "args": {"x": "$h", "w": "$w", "bias": "$b", "y": "$y"}},
+    ]
+    client.call("program.define", name="given", nodes=nodes, outputs=["y"])
+
+    def draw():
+        shapes = {"x": 1024, "w": (8, 128), "b": 8}
+        return {name: random.standard_normal(shape).astype("f4") for name, shape in shapes.items()}
+
+    def call():
+        given = draw()
+        expected = given["w"] @ (first.astype("f8") @ given["x"]) + given["b"]
+        np.testing.assert_allclose(lane.call(**given)["y"], expected, atol=0.01)
+        return client.gauge("crew_teams") > 0
+
+    lane = Lane(client, "given", {}, draw())
+    eventually(call)
+    call()
+
+
 @each_form
 def test_state_outlasts_parking_pauses_and_op_loads(client, options):
     served = serve(client, **options)

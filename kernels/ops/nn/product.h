@@ -13,6 +13,7 @@
 #ifndef KERNELS_OPS_NN_PRODUCT_H
 #define KERNELS_OPS_NN_PRODUCT_H
 
+#include "kernels/ops/nn/kept.h"
 #include "kernels/ops/nn/trade.h"
 
 #define NN_LANES 8U
@@ -58,7 +59,7 @@ struct nn_lane {
     const char *rows[4];
     const float *x;
     unsigned at, low, end; /* in elements of the vector */
-    unsigned whole;        /* how many of its first chunks count in full, with x aligned */
+    unsigned whole;        /* how many of its first chunks count in full, with x aligned and w kept */
 };
 
 OP_FUNCTION unsigned nn_lesser(unsigned a, unsigned b)
@@ -91,7 +92,7 @@ OP_FUNCTION struct nn_lane nn_aim(const struct op_fields *op, const struct nn_qu
     lane.at = start + number * each;
     lane.low = quad->low;
     lane.end = nn_lesser(quad->high, start + span);
-    lane.whole = quad->origin % 4 == 0 && lane.at >= lane.low && lane.at < lane.end
+    lane.whole = nn_can_keep(quad->w) && quad->origin % 4 == 0 && lane.at >= lane.low && lane.at < lane.end
                      ? (lane.end - lane.at + (NN_LANES - 1) * each) / (NN_LANES * each)
                      : 0;
     lane.x = quad->x + (quad->origin + (int)lane.at);
@@ -111,7 +112,8 @@ OP_FUNCTION void nn_add_chunk(const struct nn_lane *lane, bool half, bool whole,
     bool counts[8];
     OP_UNROLL
     for (unsigned row = 0; row < 4; row++)
-        w[row] = op_load(lane->rows[row], chunk * NN_LANES);
+        w[row] = whole ? nn_load_kept(lane->rows[row], chunk * NN_LANES)
+                       : op_load(lane->rows[row], chunk * NN_LANES);
     OP_UNROLL
     for (unsigned i = 0; i < each; i++) {
         counts[i] = whole || (lane->at + ahead + i >= lane->low && lane->at + ahead + i < lane->end);

@@ -6,18 +6,21 @@
 #ifndef KERNELS_OPS_NN_TRADE_H
 #define KERNELS_OPS_NN_TRADE_H
 
+#include "kernels/ops/nn/kept.h"
+
 #if OP_ON_CARD
 
 OP_FUNCTION void nn_store_tagged(unsigned long long address, float value, unsigned tag)
 {
-    asm volatile("{ .reg .b64 w; mov.b64 w, {%1, %2}; st.relaxed.gpu.global.b64 [%0], w; }" ::"l"(address),
+    asm volatile("{ .reg .b64 w; mov.b64 w, {%1, %2}; " NN_KEPT("st.relaxed.gpu.global",
+                                                                ".b64 [%0], w") "}" ::"l"(address),
                  "r"(op_f32_bits(value)), "r"(tag));
 }
 
 OP_FUNCTION union op_chunk nn_load_tagged(unsigned long long address)
 {
     union op_chunk word;
-    asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
+    asm volatile(NN_KEPT("ld.relaxed.gpu.global", ".v2.u64 {%0, %1}, [%2]")
                  : "=l"(word.u64[0]), "=l"(word.u64[1])
                  : "l"(address));
     return word;
