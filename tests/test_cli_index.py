@@ -366,6 +366,41 @@ def test_an_add_that_ends_early_says_what_it_added(cli, client, wide, ending):
     assert count(client, "wide") == PART_ROWS
 
 
+@pytest.mark.parametrize("fields", [["tenant", "year"], ["year", "tenant"]])
+@pytest.mark.parametrize(
+    ("line", "moment"),
+    [
+        ("add docs 1,2 --ids 5 --field tenant=7 --field year=2020", "index.list"),
+        ("add docs 1,2 --ids 5 --field tenant=7 --field year=2020", "index.upsert"),
+        ("search docs 1,2 --where tenant=7", "index.list"),
+        ("search docs 1,2 --where tenant=7", "run"),
+    ],
+)
+def test_a_replacement_with_other_fields_fails_a_command_under_way(cli, client, line, moment, fields):
+    """It comes once the command has read the fields: before its next look at them, or just after that."""
+    client.call("index.create", name="docs", dims=2, fields=["tenant", "year"])
+    client.call("index.create", name="next", dims=2, fields=fields)
+    with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as onward:
+        listener.bind("relay")
+        listener.listen()
+        onward.connect(os.environ["GPUCOMM_SOCKET"])
+        replies, formed, replaced = msgpack.Unpacker(onward.makefile("rb", buffering=0)), False, False
+        with cli.start("index", *line.split(), "--socket", "relay") as process, listener.accept()[0] as peer:
+            for request in msgpack.Unpacker(peer.makefile("rb", buffering=0)):
+                if formed and not replaced and request[2] == moment:
+                    client.call("index.rename", name="next", to="docs", replace=True)
+                    replaced = True
+                formed |= request[2] == "index.list"
+                onward.sendall(msgpack.packb(request))
+                peer.sendall(msgpack.packb(next(replies)))
+            said = process.communicate()[1].decode()
+    differs = fields[0] == "year"
+    assert replaced
+    assert (process.returncode, "with other fields" in said) == (int(differs), differs)
+    if differs and moment == "index.list":
+        assert count(client, "docs") == 0
+
+
 def test_bash_completes(cli, index):
     index("create two 2 --field tenant --field year")
     Path("data.npy").touch()

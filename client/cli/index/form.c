@@ -36,6 +36,21 @@ enum cli_status form_fetch(struct form *form, const char *name)
                              "NOT_FOUND: no index is named '%s'; `gpucomm index list` lists them", name);
 }
 
+enum cli_status form_confirm(const struct form *form)
+{
+    const gpucomm_value *indexes = NULL;
+    enum cli_status status = form->field_count ? cli_call("index.list", NULL, 0, &indexes) : CLI_OK;
+    CLI_EACH (entry, indexes) {
+        struct form now = {.name = form->name};
+        if (cli_is_named(entry, form->name) && !(status = take_entry(&now, entry)) &&
+            memcmp(now.fields, form->fields, sizeof now.fields) != 0)
+            return cli_fail(CLI_REFUSED,
+                            "%s was replaced by an index with other fields; run the command again",
+                            form->name);
+    }
+    return status;
+}
+
 static int find_field(const struct form *form, const char *word, size_t length)
 {
     struct phrase names = {""};

@@ -15,6 +15,9 @@ struct form {
 };
 
 enum cli_status form_fetch(struct form *form, const char *name);
+/* Fields travel by position, so values for this form would be misplaced in an index that has since taken the
+ * name with other fields. Fails if there is one. */
+enum cli_status form_confirm(const struct form *form);
 /* Sorts an option's FIELD=VALUE words by field. A field that has none gets NULL. */
 enum cli_status form_match_fields(const struct form *form, enum option_id option,
                                   const char *values[FORM_MAX_FIELDS]);

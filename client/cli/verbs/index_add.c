@@ -155,6 +155,8 @@ static enum cli_status send_rows(struct addition *addition)
             integers_copy(&addition->fields[i], at, part.count, addition->part.fields + i, part.field_count);
         status = matrix_take(matrix, addition->part.vectors, part.count * addition->vector_bytes);
         meter_leave_chunk(0);
+        if (!status)
+            status = form_confirm(form);
         int code =
             status ? GPUCOMM_OK
                    : gpucomm_index_upsert(client, &part, addition->part.vectors, addition->part.fields, NULL);
@@ -163,7 +165,7 @@ static enum cli_status send_rows(struct addition *addition)
         meter_set((at + part.count) * addition->vector_bytes);
     }
     meter_stop();
-    return status;
+    return status ? status : form_confirm(form); /* the last part may have come just after a replacement */
 }
 
 static enum cli_status add(struct addition *addition, const char *name)

@@ -45,6 +45,11 @@ static enum cli_status read_ranges(struct search *search)
     return status;
 }
 
+static enum cli_status confirm_ranges(const struct search *search)
+{
+    return option_given(OPTION_WHERE) ? form_confirm(&search->form) : CLI_OK;
+}
+
 static enum cli_status read_among(struct search *search, unsigned *uses)
 {
     const char *text = option_text(OPTION_AMONG);
@@ -152,7 +157,7 @@ static enum cli_status run_parts(struct search *search)
         uint64_t count = MIN(total - at, PART_QUERIES);
         gpucomm_array results[OUTPUTS] = {0};
         if ((status = matrix_take(&search->queries, search->part, count * row_bytes)) ||
-            (status = run_part(search, count, results)))
+            (status = confirm_ranges(search)) || (status = run_part(search, count, results)))
             break;
         if (search->as_arrays)
             status = keep_results(search, results);
@@ -161,7 +166,8 @@ static enum cli_status run_parts(struct search *search)
         meter_set((at + count) * row_bytes);
     }
     meter_stop();
-    return status;
+    return status ? status
+                  : confirm_ranges(search); /* the last part may have come just after a replacement */
 }
 
 /* As `run` would show the whole result. */
