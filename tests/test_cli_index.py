@@ -376,10 +376,9 @@ def test_an_add_that_ends_early_says_what_it_added(cli, client, wide, ending):
         ("search docs 1,2 --where tenant=7", "run"),
     ],
 )
-def test_a_replacement_with_other_fields_fails_a_command_under_way(cli, client, line, moment, fields):
+def test_an_index_made_anew_with_other_fields_fails_a_command_under_way(cli, client, line, moment, fields):
     """It comes once the command has read the fields: before its next look at them, or just after that."""
     client.call("index.create", name="docs", dims=2, fields=["tenant", "year"])
-    client.call("index.create", name="next", dims=2, fields=fields)
     with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as onward:
         listener.bind("relay")
         listener.listen()
@@ -388,7 +387,8 @@ def test_a_replacement_with_other_fields_fails_a_command_under_way(cli, client, 
         with cli.start("index", *line.split(), "--socket", "relay") as process, listener.accept()[0] as peer:
             for request in msgpack.Unpacker(peer.makefile("rb", buffering=0)):
                 if formed and not replaced and request[2] == moment:
-                    client.call("index.rename", name="next", to="docs", replace=True)
+                    client.call("index.delete", name="docs")
+                    client.call("index.create", name="docs", dims=2, fields=fields)
                     replaced = True
                 formed |= request[2] == "index.list"
                 onward.sendall(msgpack.packb(request))

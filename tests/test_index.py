@@ -369,7 +369,7 @@ def test_no_search_is_lost_or_mixed_while_indexes_take_each_others_place(client,
     [
         None,
         {"dims": 3, "fields": ["a", "b"]},
-        *({"dims": 2, "fields": list(fields)} for fields in ("a", "abc", "ba", "ac")),
+        *({"dims": 2, "fields": list(fields)} for fields in ("a", "abc")),
     ],
     ids=str,
 )
@@ -389,6 +389,18 @@ def test_searches_are_cancelled_by_a_deletion_or_a_successor_that_does_not_fit(c
     with raises("CANCELLED"):
         lane.call(query=query)
     assert list(listed(client)) == ["live"] * bool(successor)
+
+
+@pytest.mark.parametrize(("fields", "words"), [("ba", "'b' for 'a'"), ("ac", "'c' for 'b'")])
+def test_a_successor_whose_fields_would_be_mistaken_is_refused(client, random, fields, words):
+    live = filled(client, random, "live", dims=2, fields=["a", "b"], keep=True)
+    successor = filled(client, random, "next", dims=2, fields=list(fields), keep=True)
+    lane = live.lane({"query": (query := floats(1, 2))})
+    with raises("BAD_ARGUMENT", words):
+        successor.rename("live", replace=True)
+    live.model.check(lane.call(query=query), query, exact=True)
+    live.check_whole()
+    successor.check_whole()
 
 
 @pytest.mark.host

@@ -135,10 +135,6 @@ bool index_can_inherit(const struct index *heir, const struct index *old, const 
 {
     if (!heir || heir->form.dims != old->form.dims || heir->form.field_count != old->form.field_count)
         return false;
-    /* Ranges and rows give their fields by position. */
-    for (uint32_t i = 0; i < old->form.field_count; i++)
-        if (strcmp(heir->form.fields[i], old->form.fields[i]) != 0)
-            return false;
     return heir->name.owner == user || heir->form.shared;
 }
 

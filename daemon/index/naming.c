@@ -1,6 +1,7 @@
 /* Creates, restores, renames and deletes indexes. A name changes only once its file has. Loop thread, but for
  * the offloads. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/base/log.h"
 #include "daemon/index/internal.h"
@@ -159,6 +160,20 @@ static bool end_if_renamed(struct naming *naming)
     return true;
 }
 
+/* Rows and ranges give their fields by position, so the old index's clients would notice only another count.
+ */
+static void check_successor(const struct index *heir, const struct index *old, struct error *error)
+{
+    if (heir->form.field_count != old->form.field_count)
+        return;
+    for (uint32_t i = 0; i < old->form.field_count && !error->code; i++)
+        if (strcmp(heir->form.fields[i], old->form.fields[i]) != 0)
+            error_set(error, ERROR_BAD_ARGUMENT,
+                      "clients of index '%s' would take the field '%s' for '%s'; give the new index the same "
+                      "fields in the same order, or delete the old one first",
+                      old->name.text, heir->form.fields[i], old->form.fields[i]);
+}
+
 static void start_rename(struct index_task *task)
 {
     struct naming *naming = CONTAINER(task, struct naming, task);
@@ -173,6 +188,8 @@ static void start_rename(struct index_task *task)
     task->error = task->index->trouble;
     if (other && !naming->replace)
         error_set(&task->error, ERROR_EXISTS, "index '%s' exists already; give replace", naming->to.text);
+    else if (other)
+        check_successor(task->index, other, &task->error);
     file_then(naming, task->index->form.keep || (other && other->form.keep), move_file, on_moved);
 }
 

@@ -133,7 +133,7 @@ class _IndexBase(Generic[AnyClient]):
 class Index(_IndexBase["Client"]):
     """From `client.create_index(...)` or `client.index(name)`. Threads may share it.
 
-    It follows its name to an index that replaces this one. Open it again if that has other fields or dims.
+    It follows its name to an index that replaces this one. Open it again if its fields or dims change.
     """
 
     def upsert(self, ids: ArrayLike, vectors: ArrayLike, fields: Fields = None) -> None:
