@@ -33,10 +33,20 @@ def _converted(name: str, values: Any, dtype: np.dtype[Any]) -> Array:
         raise BadArgument(f"{name}: {error.message}") from None
 
 
+def _integers(name: str, values: Any) -> Array:
+    """As i64. pandas turns a column of integers into floats unasked, which rounds the large ones."""
+    source = unwrap(values)
+    array = _converted(name, source, _I64)
+    if isinstance(source, np.ndarray) and source.dtype.kind == "f":
+        if (abs(source) >= 2.0 ** (np.finfo(source.dtype).nmant + 1)).any():
+            raise BadArgument(f"{name}: {source.dtype} may have rounded numbers this large; give integers")
+    return array
+
+
 def as_ids(ids: Ids, name: str = "ids") -> Array:
     """A flat array, from one id or many."""
     source = unwrap(list(ids) if isinstance(ids, Set) else ids)
-    array = _converted(name, source, _I64)
+    array = _integers(name, source)
     if array.ndim > 1:
         raise BadArgument(f"{name} has shape {list(array.shape)} but must be flat")
     if array.size and np.asarray(source).dtype.kind == "b":
@@ -92,7 +102,7 @@ class Schema:
             raise BadArgument("fields must map each field's name to an integer, or to one for each row")
         columns = np.empty((count, len(self.fields)), _I64)
         for field in fields.keys():
-            position, column = self._position(field), _converted(field, fields[field], _I64)
+            position, column = self._position(field), _integers(field, fields[field])
             if column.shape not in ((), (count,)):
                 raise BadArgument(f"field {field} has shape {list(column.shape)}, but there are {count} ids")
             columns[:, position] = column
