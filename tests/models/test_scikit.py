@@ -84,6 +84,20 @@ def test_a_regressor_predicts(client, tmp_path, steps, dtype):
     np.testing.assert_allclose(actual[:, 0], model.predict(X), atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_model_of_a_data_frame_takes_each_column_by_name(client, tmp_path, dtype):
+    columns = {name: X[:, [place]].astype(dtype) for place, name in enumerate("fedcba")}
+    steps = [preprocessing.StandardScaler(), neural_network.MLPClassifier(**MLP)]
+    model = pipeline.make_pipeline(*steps).fit(X, CLASSES)
+    types = skl2onnx.common.data_types
+    kind = types.FloatTensorType if dtype == "f4" else types.DoubleTensorType
+    exported = skl2onnx.to_onnx(model, initial_types=[(name, kind([None, 1])) for name in columns])
+    (tmp_path / "model.onnx").write_bytes(exported.SerializeToString())
+    label, probability = NodeByNode(client, importer.convert(tmp_path / "model.onnx"))(columns).values()
+    np.testing.assert_array_equal(label, model.predict(X))
+    np.testing.assert_allclose(probability, model.predict_proba(X), atol=1e-5)
+
+
 def test_labels_that_are_text_can_be_left_out(client, tmp_path):
     steps = [preprocessing.StandardScaler(), neural_network.MLPClassifier(**MLP)]
     model = trained(tmp_path / "model.onnx", CLASSES.astype(str), *steps)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._compute import apply, convert, gather, linear
 from .._graph import F32, Unsupported
-from .._tensor import Tensor
+from .._tensor import Tensor, concatenate
 from .call import Call, operator
 from .moves import take
 from .reductions import REDUCTIONS, argmax, softmax
@@ -16,6 +16,15 @@ TINY = float(np.finfo(F32).tiny)
 
 def _features(call: Call) -> Tensor:
     return replace(convert(call.tensor(0), F32), dtype=F32)
+
+
+@operator("ai.onnx.ml.FeatureVectorizer")
+def feature_vectorizer(call: Call) -> Tensor:
+    """Joins the columns of a data frame, each of which is an input."""
+    columns = [replace(convert(x, F32), dtype=F32).with_rank(2) for x in call.tensors()]
+    if list(call.attribute("inputdimensions", ())) != [x.shape[x.fixed_axis(-1)] for x in columns]:
+        raise Unsupported("with inputdimensions that cut or pad an input")
+    return concatenate(columns, 1)
 
 
 @operator("ai.onnx.ml.Scaler")
