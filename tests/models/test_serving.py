@@ -114,7 +114,7 @@ def test_a_kept_model_comes_back_without_its_file(start_daemon, tmp_path):
     daemon, path = start_daemon(), tmp_path / "model.onnx"
     with gpucomm.Client(daemon.socket) as gpu:
         importer.load(gpu, scaled(path, LAYER, 1), keep=True)
-        importer.load(gpu, scaled(path, LAYER, 3), keep=True, replace=True)
+        importer.load(gpu, scaled(path, LAYER, 3), replace=True)
         importer.load(gpu, path, "passing")
     path.unlink()
     daemon.kill()
@@ -128,6 +128,7 @@ def test_a_kept_model_comes_back_without_its_file(start_daemon, tmp_path):
 def test_other_users_call_only_a_shared_model(root, daemon, gpu, tmp_path):
     path = scaled(tmp_path / "model.onnx", LAYER, 1)
     importer.load(gpu, path, "open", shared=True)
+    importer.load(gpu, path, "open", replace=True)
     importer.load(gpu, path, "private")
     stranger = daemon.connect(uid=54321)
     np.testing.assert_allclose(stranger.run("0/open", x=X)["y"], np.tanh(X), atol=1e-6)
@@ -157,6 +158,7 @@ def test_the_command_takes_every_option(gpu, tmp_path):
     done = command("-m", "gpucomm.onnx", path, "--shape", "x=?,2")
     assert (done.returncode, done.stderr) == (1, "gpucomm: BAD_ARGUMENT: gpucomm does not have Sin\n")
     assert command("-m", "gpucomm.onnx", path, "--shape", "x").returncode == 2
+    assert command("-m", "gpucomm.onnx", path, "--socket", tmp_path / "none").returncode == 3
 
 
 def test_the_manual_goes_from_scikit_learn_to_c(daemon, build, tmp_path):

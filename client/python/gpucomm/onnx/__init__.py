@@ -55,7 +55,8 @@ def load(
     `state` maps an input to the output that is its next value; a job or lane then carries it, from zeros.
     `outputs` keeps only those. `dtype` is that of the weights, "f32" or "f16".
 
-    With `replace`, open lanes take the new model between two calls and keep their state.
+    With `replace`, open lanes take the new model between two calls and keep their state. It is kept or
+    shared if the old one was.
     """
     program = convert(path, shapes=shapes, constants=constants, state=state, outputs=outputs, dtype=dtype)
     file = "".join(letter if letter.isprintable() else "?" for letter in Path(path).name[:48])

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .. import Client, Error
+from .. import Client, Disconnected, Error, ProtocolError, Unreachable
 from . import load
 
 
@@ -77,7 +77,7 @@ def main() -> int:
             )
     except (Error, ImportError, OSError) as error:
         print(_printable(f"gpucomm: {error}"), file=sys.stderr)
-        return 1
+        return 3 if isinstance(error, Unreachable | Disconnected | ProtocolError) else 1  # as gpucomm exits
     print(json.dumps(op) if options.json else _printable(op.get("usage", op["name"])))
     return 0
 

@@ -57,6 +57,8 @@ def install(
     old = _find(client, name)
     if old and not replace:
         raise Exists(f"there is an op {name} already; load with replace, or under another name")
+    if old:
+        keep, shared = keep or old.get("keep", False), shared or old.get("shared", False)
     nodes, buffers = _name_weights(program, name)
     definition = {**vars(program), "nodes": nodes, "summary": summary}
     is_sent = False
