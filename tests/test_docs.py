@@ -2,8 +2,10 @@
 
 A page's `sh` blocks run as one script, and then its `python` blocks as one program. They share a daemon,
 and a folder that holds only a link to examples/. Blocks that cannot run unattended are fenced as `console`.
+The README's run first, as they would have for a reader.
 """
 
+import itertools
 import os
 import re
 import signal
@@ -42,12 +44,12 @@ def test_the_documented_commands_run(daemon, build, tmp_path, page):
         "PATH": os.pathsep.join([str(build), os.path.dirname(sys.executable), os.environ["PATH"]]),
         "PYTHONPATH": str(build / "python"),
     }
-    for language, interpreter in INTERPRETERS.items():
+    for source, language in itertools.product(dict.fromkeys([PAGES[0], page]), INTERPRETERS):
         script, output = tmp_path / f"page.{language}", tmp_path / "output"
-        script.write_text(script_of(page, language))
+        script.write_text(script_of(source, language))
         with output.open("w") as log:
             process = subprocess.Popen(
-                [*interpreter, script],
+                [*INTERPRETERS[language], script],
                 cwd=folder,
                 env=env,
                 stdin=subprocess.DEVNULL,
@@ -60,7 +62,7 @@ def test_the_documented_commands_run(daemon, build, tmp_path, page):
         finally:
             os.killpg(process.pid, signal.SIGKILL)  # whatever the page left in the background
             print(output.read_text(errors="replace")[-4000:])
-        assert process.wait() == 0, f"the {language} blocks failed"
+        assert process.wait() == 0, f"the {language} blocks of {source.name} failed"
 
 
 def anchors_of(page):
