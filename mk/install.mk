@@ -41,7 +41,7 @@ $(call $1,data,systemd/sandbox.conf,$(UNITDIR)/gpucommd@.service.d/sandbox.conf)
 $(foreach file,$(SYSTEM_UNITS),$(call $1,filled,$(file),$(UNITDIR)/$(notdir $(file))))
 $(foreach file,$(USER_UNITS),$(call $1,filled,$(file),$(USER_UNITDIR)/$(notdir $(file))))
 $(foreach file,$(MAN_PAGES),$(call $1,data,$(file),$(MANDIR)/man$(subst .,,$(suffix $(file)))/$(notdir $(file))))
-$(foreach file,$(MANUAL) $(EXAMPLES),$(call $1,data,$(file),$(DOCDIR)/$(file)))
+$(foreach file,$(MANUAL) $(EXAMPLES),$(call $1,$(if $(filter %.sh,$(file)),program,data),$(file),$(DOCDIR)/$(file)))
 endef
 
 place_program = install -D -m 755 $1 $2

@@ -101,6 +101,10 @@ def test_the_library_defines_only_its_own_names(prefix, library, table):
     assert [name for name in names if not name.startswith("gpucomm_")] == []
 
 
+def test_the_installed_demo_is_a_program(prefix):
+    assert os.access(prefix / "share/doc/gpucommd/examples/demo.sh", os.X_OK)
+
+
 def test_the_daemon_needs_no_cuda_library_to_start(prefix):
     needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "--dynamic", prefix / "bin/gpucommd").stdout)
     assert "libuv.so.1" in needed
