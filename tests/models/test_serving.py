@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import re
+import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -159,6 +161,18 @@ def test_the_command_takes_every_option(gpu, tmp_path):
     assert (done.returncode, done.stderr) == (1, "gpucomm: BAD_ARGUMENT: gpucomm does not have Sin\n")
     assert command("-m", "gpucomm.onnx", path, "--shape", "x").returncode == 2
     assert command("-m", "gpucomm.onnx", path, "--socket", tmp_path / "none").returncode == 3
+
+
+def test_an_interrupted_command_ends_quietly(tmp_path):
+    path = scaled(tmp_path / "model.onnx", LAYER, 1)
+    with socket.socket(socket.AF_UNIX) as silent, contextlib.chdir(tmp_path):
+        silent.bind("silent")
+        silent.listen()
+        words = [sys.executable, "-m", "gpucomm.onnx", path, "--socket", "silent"]
+        process = subprocess.Popen(words, env={**os.environ, "PYTHONPATH": PATH}, stderr=subprocess.PIPE)
+        with process, silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert (process.communicate()[1], process.returncode) == (b"", -signal.SIGINT)
 
 
 def test_the_manual_goes_from_scikit_learn_to_c(daemon, build, tmp_path):

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -78,6 +79,9 @@ def main() -> int:
     except (Error, ImportError, OSError) as error:
         print(_printable(f"gpucomm: {error}"), file=sys.stderr)
         return 3 if isinstance(error, Unreachable | Disconnected | ProtocolError) else 1  # as gpucomm exits
+    except KeyboardInterrupt:  # end by the signal, as gpucomm does, and with no traceback
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     print(json.dumps(op) if options.json else _printable(op.get("usage", op["name"])))
     return 0
 
