@@ -351,4 +351,5 @@ def test_a_hundred_loads_and_unloads_disturb_no_work(start_daemon):
     growth = np.min(usage[-10:], axis=0) - np.max(usage[10:20], axis=0)
     assert max(growth[1:]) <= 0
     if not os.environ.get("GPUCOMM_SANITIZE"):  # a sanitizer holds freed memory back
-        assert growth[0] < 2 << 20
+        # A leak shows in every ten turns. Each pool thread also keeps a few MiB from its first link.
+        assert np.median(np.diff(np.reshape(usage, (11, 10, 3))[1:, :, 0].min(axis=1))) < 200 << 10
