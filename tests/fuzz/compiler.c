@@ -23,8 +23,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *text = (const char *)data;
     size_t output_bytes = strnlen(text, size), skipped = output_bytes + (output_bytes < size);
-    struct compile_request request = {
-        .file = "a.cu", .source = text + skipped, .source_bytes = size - skipped};
+    char *source = strndup(text + skipped, size - skipped);
+    struct compile_request request = {.file = "a.cu", .source = source, .source_bytes = strlen(source)};
     for (int status = HELPER_REJECTED; status <= HELPER_CRASHED; status++) {
         char *messages = strndup(text, size);
         struct error error;
@@ -37,5 +37,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     inspect_device_code(ptx, report);
     free(report);
     free(ptx);
+    free(source);
     return 0;
 }
