@@ -1,8 +1,42 @@
-/* The scan of codes and the sums of a score on the cpu back end. The compiler vectorises each twice. */
+/* The scan of codes and the sums of a score on the cpu back end. Each is compiled with and without AVX2. */
 
 #define CPU_SUMS 32
 
-OP_FUNCTION void cpu_scan_plainly(const struct index_scan *scan, unsigned group)
+OP_FUNCTION int cpu_multiply(const signed char *p, const signed char *y, unsigned pitch)
+{
+    int product = 0;
+    for (unsigned long i = 0; i < (pitch & ~(INDEX_STEP_BYTES - 1)); i++)
+        product += p[i] * y[i];
+    return product;
+}
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define CPU_WIDE __attribute__((target("avx2")))
+#define CPU_IS_WIDE __builtin_cpu_supports("avx2")
+
+/* No code is -128, so one can take the other's sign, and two products fit 16 bits. */
+CPU_WIDE static inline int cpu_multiply_widely(const signed char *p, const signed char *y, unsigned pitch)
+{
+    __m256i sums = _mm256_setzero_si256();
+#pragma GCC unroll 2
+    for (unsigned long i = 0; i < pitch; i += sizeof sums) {
+        __m256i a = _mm256_loadu_si256((const void *)(p + i)), b = _mm256_loadu_si256((const void *)(y + i));
+        __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
+        sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    }
+    __m128i four = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+    __m128i two = _mm_add_epi32(four, _mm_srli_si128(four, 8));
+    return _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_si128(two, 4)));
+}
+#else
+#define CPU_WIDE
+#define CPU_IS_WIDE true
+#define cpu_multiply_widely cpu_multiply
+#endif
+
+OP_FUNCTION void cpu_scan_plainly(const struct index_scan *scan, unsigned group, bool is_wide)
 {
     const struct index_store *store = &scan->store;
     unsigned first = group * scan->group_rows, end = index_min(first + scan->group_rows, store->rows);
@@ -15,9 +49,8 @@ OP_FUNCTION void cpu_scan_plainly(const struct index_scan *scan, unsigned group)
             if (scan->has_ranges && !row_is_in_ranges(store, block, row, query))
                 continue;
             const signed char *y = row_code(store, block, row, 0);
-            int product = 0;
-            for (unsigned long i = 0, pitch = store->pitch & ~(INDEX_STEP_BYTES - 1); i < pitch; i++)
-                product += p[i] * y[i];
+            int product =
+                is_wide ? cpu_multiply_widely(p, y, store->pitch) : cpu_multiply(p, y, store->pitch);
             float bound =
                 bound_naming(bound_of(query->terms, *row_terms(store, block, row), product), row - first);
             if (bound > top.second)
@@ -55,17 +88,9 @@ OP_FUNCTION struct score_sums cpu_sum_plainly(bool is_f16, bool is_l2, const cha
     return (struct score_sums){cpu_total(sums), cpu_total(squares)};
 }
 
-#ifdef __x86_64__
-#define CPU_WIDE __attribute__((target("avx2")))
-#define CPU_IS_WIDE __builtin_cpu_supports("avx2")
-#else
-#define CPU_WIDE
-#define CPU_IS_WIDE true
-#endif
-
 CPU_WIDE static void cpu_scan_widely(const struct index_scan *scan, unsigned group)
 {
-    cpu_scan_plainly(scan, group);
+    cpu_scan_plainly(scan, group, true);
 }
 
 CPU_WIDE static struct score_sums cpu_sum_widely(bool is_f16, bool is_l2, const char *x, const double *q,
@@ -81,7 +106,7 @@ OP_FUNCTION void scan_groups(const struct index_scan *scan, void *shared, unsign
         if (CPU_IS_WIDE)
             cpu_scan_widely(scan, first + i);
         else
-            cpu_scan_plainly(scan, first + i);
+            cpu_scan_plainly(scan, first + i, false);
     }
 }
 
