@@ -151,6 +151,16 @@ enum cli_status cli_show(const char *method, const gpucomm_value *params, size_t
     return status;
 }
 
+enum cli_status cli_for_each(char **words, enum cli_status (*act)(const char *word))
+{
+    enum cli_status worst = CLI_OK;
+    for (; *words && worst <= CLI_REFUSED && !cli_signal; words++) {
+        enum cli_status status = act(*words);
+        worst = status ? status : worst;
+    }
+    return worst;
+}
+
 int cli_buffers(gpucomm_value **list)
 {
     *list = NULL;

@@ -30,6 +30,8 @@ enum cli_status cli_call(const char *method, const gpucomm_value *params, size_t
 /* The same, printing the result if --json was given. `result` is then NULL: nothing is left to show. */
 enum cli_status cli_show(const char *method, const gpucomm_value *params, size_t count,
                          const gpucomm_value **result);
+/* Acts on each word in turn. It goes on after a refusal, and returns the last failure. */
+enum cli_status cli_for_each(char **words, enum cli_status (*act)(const char *word));
 /* As gpucomm_buffers and gpucomm_jobs. They report nothing. */
 int cli_buffers(gpucomm_value **list);
 int cli_jobs(bool unfinished, gpucomm_value **list);

@@ -1,14 +1,10 @@
 /* The calls for indexes, in parts where one message is too small. The connection's thread. */
 #include <inttypes.h>
+#include <sys/param.h>
 
 #include "client/lib/client.h"
 #include "client/lib/rows.h"
 #include "client/lib/value.h"
-
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
 
 int gpucomm_index_create(gpucomm *client, const char *name, uint64_t dims, const gpucomm_value *options,
                          size_t option_count, unsigned flags)
@@ -70,7 +66,7 @@ int gpucomm_index_remove(gpucomm *client, const char *name, const int64_t *ids, 
     int code = check_ids(ids, count);
     while (!code) {
         const gpucomm_value *result;
-        uint64_t part = smaller(count - at, WIRE_MAX_DATA_BYTES / sizeof *ids), found;
+        uint64_t part = MIN(count - at, WIRE_MAX_DATA_BYTES / sizeof *ids), found;
         if ((code = call_with_ids(client, "index.remove", name, at ? ids + at : ids, part, &result)))
             break;
         if (value_natural(result, "removed", &found))
@@ -158,7 +154,7 @@ int gpucomm_index_read(gpucomm *client, const gpucomm_rows *rows, uint8_t *found
         return code;
     do {
         struct reading reading;
-        uint64_t count = smaller(rows->count - at, part_rows(rows));
+        uint64_t count = MIN(rows->count - at, part_rows(rows));
         if ((code = read_part(client, rows, at, count, &reading)))
             return code;
         if (reading.vectors.dtype != rows->dtype)
@@ -221,7 +217,7 @@ int gpucomm_index_upsert(gpucomm *client, const gpucomm_rows *rows, const void *
     if (!code && rows->count > part_rows(rows))
         code = check_whole(client, rows, vectors);
     while (!code) {
-        uint64_t count = smaller(rows->count - at, part_rows(rows));
+        uint64_t count = MIN(rows->count - at, part_rows(rows));
         code = upsert_part(client, rows, at, count, vectors, fields);
         if (!code && (at += count) == rows->count)
             break;

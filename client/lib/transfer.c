@@ -1,4 +1,6 @@
 /* Reads and writes of any size, by the socket or through a region. The connection's thread. */
+#include <sys/param.h>
+
 #include "client/lib/draft.h"
 #include "client/lib/region.h"
 #include "client/lib/span.h"
@@ -22,15 +24,10 @@ struct transfer {
     int64_t round;
 };
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 /* The part that starts `at` bytes into the transfer. */
 static size_t part_size(const struct transfer *transfer, size_t at)
 {
-    return smaller(transfer->part_bytes, transfer->bytes - at);
+    return MIN(transfer->part_bytes, transfer->bytes - at);
 }
 
 static gpucomm_span part_span(const struct transfer *transfer, size_t at)
@@ -57,7 +54,7 @@ static int exchange(const struct transfer *transfer, size_t at, char *memory)
     if (transfer->target)
         memcpy(transfer->target + at, memory, size);
     for (size_t done = 0; transfer->function && done < size; done += PART_BYTES) {
-        if (transfer->function(transfer->context, memory + done, smaller(PART_BYTES, size - done)))
+        if (transfer->function(transfer->context, memory + done, MIN(PART_BYTES, size - done)))
             return FAILURE(GPUCOMM_INTERRUPTED, "the transfer was stopped by its chunk function");
     }
     return GPUCOMM_OK;

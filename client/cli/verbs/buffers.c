@@ -79,16 +79,17 @@ static void advise_unload(const char *name)
     free(signature);
 }
 
+static enum cli_status delete_buffer(const char *name)
+{
+    enum cli_status status = cli_show("buffer.delete", GPUCOMM_ITEMS(gpucomm_text("name", name)), NULL);
+    if (status == CLI_REFUSED)
+        advise_unload(name);
+    return status;
+}
+
 enum cli_status verb_rm(char **words)
 {
-    enum cli_status worst = CLI_OK;
-    for (; *words && worst <= CLI_REFUSED && !cli_signal; words++) {
-        enum cli_status status = cli_show("buffer.delete", GPUCOMM_ITEMS(gpucomm_text("name", *words)), NULL);
-        if (status == CLI_REFUSED)
-            advise_unload(*words);
-        worst = status ? status : worst;
-    }
-    return worst;
+    return cli_for_each(words, delete_buffer);
 }
 
 static bool describe_buffer(const gpucomm_value *buffer, struct phrase cells[TERMINAL_MAX_COLUMNS])

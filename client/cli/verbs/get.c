@@ -159,7 +159,7 @@ static enum cli_status choose_span(struct reading *reading, const char *name)
 enum cli_status verb_get(char **words)
 {
     struct reading reading = {.path = option_text(OPTION_OUTPUT)};
-    if (option_each(OPTION_OUTPUT, 0) && option_each(OPTION_OUTPUT, 1))
+    if (option_each(OPTION_OUTPUT, 1))
         return cli_fail(CLI_USAGE, "get writes one file");
     if (reading.path && strcmp(reading.path, "-") == 0)
         reading.path = NULL;

@@ -67,9 +67,13 @@ enum cli_status verb_index_mv(char **words)
                     NULL);
 }
 
+static enum cli_status delete_index(const char *name)
+{
+    return cli_show("index.delete", GPUCOMM_ITEMS(gpucomm_text("name", name)), NULL);
+}
+
 enum cli_status verb_index_rm(char **words)
 {
-    enum cli_status worst = CLI_OK;
     /* `index rm docs 7` is likely meant to remove a row. */
     for (char **word = words + 1; *word; word++) {
         if (**word == '@' || list_is_one(*word))
@@ -78,9 +82,5 @@ enum cli_status verb_index_rm(char **words)
                 "'%s' is no index's name, so nothing was deleted; `gpucomm index remove` removes rows",
                 *word);
     }
-    for (; *words && worst <= CLI_REFUSED && !cli_signal; words++) {
-        enum cli_status status = cli_show("index.delete", GPUCOMM_ITEMS(gpucomm_text("name", *words)), NULL);
-        worst = status ? status : worst;
-    }
-    return worst;
+    return cli_for_each(words, delete_index);
 }

@@ -182,23 +182,25 @@ enum cli_status verb_flag(char **words)
                     NULL);
 }
 
+static enum cli_status cancel_job(const char *word)
+{
+    gpucomm_value job;
+    const gpucomm_value *progress;
+    parse_job(word, &job);
+    enum cli_status status = cli_show("cancel", &job, 1, &progress);
+    if (progress)
+        print_line("", describe(&(struct pace){0}, progress).text);
+    return status;
+}
+
 enum cli_status verb_cancel(char **words)
 {
-    enum cli_status worst = CLI_OK;
     gpucomm_value job;
     for (char **word = words; *word; word++) {
         if (parse_job(*word, &job))
             return CLI_USAGE;
     }
-    for (; *words && worst <= CLI_REFUSED && !cli_signal; words++) {
-        const gpucomm_value *progress;
-        parse_job(*words, &job);
-        enum cli_status status = cli_show("cancel", &job, 1, &progress);
-        if (progress)
-            print_line("", describe(&(struct pace){0}, progress).text);
-        worst = status ? status : worst;
-    }
-    return worst;
+    return cli_for_each(words, cancel_job);
 }
 
 static bool describe_job(const gpucomm_value *job, struct phrase cells[TERMINAL_MAX_COLUMNS])
