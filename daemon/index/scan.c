@@ -207,7 +207,7 @@ static uint64_t append(uint64_t *end, uint64_t size_bytes)
 }
 
 /* Returns the end of the scratch that starts at `end`. */
-static uint64_t place_scratch(struct index_desk *desk, uint64_t end, const struct search_array *among)
+static uint64_t place_scratch(struct index_desk *desk, uint64_t end)
 {
     struct index_scan *scan = &desk->scan;
     uint64_t count = scan->count, pitch = scan->store.pitch, whole = ROUND_UP(count, INDEX_WARP_QUERIES);
@@ -219,10 +219,10 @@ static uint64_t place_scratch(struct index_desk *desk, uint64_t end, const struc
     scan->pools = append(&end, (uint64_t)desk->tiles * scan->most_k * hit_bytes);
     if (!desk->is_plain)
         scan->tops = append(&end, count * scan->groups * sizeof(struct index_top));
-    if (!among)
+    if (!scan->set_mask)
         return end;
     scan->set = append(&end, (scan->set_mask + 1) * sizeof(int64_t));
-    scan->among = append(&end, among->host && among->size_bytes > DESK_AMONG_BYTES ? among->size_bytes : 0);
+    scan->among = append(&end, desk->among.host ? desk->among.size_bytes : 0);
     return end;
 }
 
@@ -293,13 +293,13 @@ static void on_run_ended(struct run *run, enum outcome outcome, const char *mess
     index_run_scan(&desk->run, &desk->scan, steps, desk->priority, on_run_ended);
 }
 
-static void start_scan(struct index_desk *desk, uint64_t among_count)
+static void start_scan(struct index_desk *desk)
 {
     struct index_scan *scan = &desk->scan;
     struct index_step steps[INDEX_SCAN_STEPS] = {[INDEX_PREPARE] = {scan->count, 1}};
     if (scan->set) {
         steps[INDEX_PREPARE].items += howmany(scan->set_mask + 1, INDEX_CLEAR_ENTRIES);
-        steps[INDEX_GATHER] = (struct index_step){among_count, GATHER_TILE_IDS};
+        steps[INDEX_GATHER] = (struct index_step){desk->among.size_bytes / sizeof(int64_t), GATHER_TILE_IDS};
     }
     if (desk->is_plain) {
         choose_heavy(desk, steps);
@@ -314,21 +314,21 @@ static void start_scan(struct index_desk *desk, uint64_t among_count)
 
 static void on_among_copied(struct copy *copy)
 {
-    start_scan(CONTAINER(copy, struct index_desk, copy), copy->size_bytes / sizeof(int64_t));
+    start_scan(CONTAINER(copy, struct index_desk, copy));
 }
 
 static void on_scratch_placed(struct block *block)
 {
     struct index_desk *desk = CONTAINER(block, struct index_desk, scratch);
-    const struct search_array *among = desk->scan.set_mask ? &desk->among : NULL;
+    const struct search_array *among = &desk->among;
     struct error error;
     if (!block->address) {
         heap_explain(block, "a search's scratch", &error);
         end_scan(desk, &error);
         return;
     }
-    place_scratch(desk, block->address, among);
-    if (among && among->host) {
+    place_scratch(desk, block->address);
+    if (among->host) {
         desk->copy = (struct copy){.user = desk->shares[0].search->user,
                                    .address = desk->scan.among,
                                    .host = among->host,
@@ -338,8 +338,8 @@ static void on_scratch_placed(struct block *block)
         copy_start(&desk->copy);
         return;
     }
-    desk->scan.among = among ? among->address : 0;
-    start_scan(desk, among ? among->size_bytes / sizeof(int64_t) : 0);
+    desk->scan.among = among->address;
+    start_scan(desk);
 }
 
 static void take_among(struct index_desk *desk)
@@ -359,6 +359,7 @@ static void begin_scan(struct index_desk *desk, struct index *index)
     desk->index = index;
     desk->used_bytes = INDEX_MAX_QUERIES * sizeof(struct index_ask);
     desk->share_count = desk->next_heavy = 0;
+    desk->among = (struct search_array){0};
     desk->priority = PRIORITY_LOW;
     index->desk = desk;
     take_batch(desk);
@@ -373,8 +374,7 @@ static void begin_scan(struct index_desk *desk, struct index *index)
     scan->groups = howmany(scan->store.rows, scan->group_rows);
     uint64_t part_bytes = (scan->most_k + INDEX_LIST_HITS(scan->most_k)) * sizeof(struct index_hit);
     desk->tiles = (uint32_t)MIN(MAX(bulk_teams(), LEAST_PARTS), PARTS_SCRATCH_BYTES / part_bytes);
-    if (heap_allocate(&desk->scratch, place_scratch(desk, 0, is_among ? &desk->among : NULL), false,
-                      on_scratch_placed))
+    if (heap_allocate(&desk->scratch, place_scratch(desk, 0), false, on_scratch_placed))
         on_scratch_placed(&desk->scratch);
 }
 

@@ -8,18 +8,21 @@ static struct job *job_of(struct index_search *search)
     return CONTAINER(search, struct job_search, search)->job;
 }
 
+static enum job_fate fate_of(const struct error *error)
+{
+    return error->code == ERROR_CANCELLED ? JOB_CANCELLED : JOB_FAILED;
+}
+
 static void on_lost(struct index_search *search, const struct error *error)
 {
-    job_end_early(job_of(search), error->code == ERROR_CANCELLED ? JOB_CANCELLED : JOB_FAILED, error->code,
-                  "%s", error->text);
+    job_end_early(job_of(search), fate_of(error), error->code, "%s", error->text);
 }
 
 static void on_ended(struct index_search *search, const struct error *error)
 {
     struct job *job = job_of(search);
     if (error && error->code)
-        job_decide(job, error->code == ERROR_CANCELLED ? JOB_CANCELLED : JOB_FAILED, error->code,
-                   error->text);
+        job_decide(job, fate_of(error), error->code, error->text);
     if (job->lane) {
         lane_search_on_ended(job->lane, !error);
         return;
