@@ -116,10 +116,13 @@ def test_new_connections_cannot_pile_up_work_for_ever(start_daemon, kind):
     }[kind]
     for _ in range(10):
         with Client(daemon.socket) as other:
+            other.call("ping")  # only then is it counted
             other.send_together([(method, params)] * (1 if kind == "write" else 1000))
     eventually(lambda: client.gauge("connections") == 1)
+    # A change is answered at once, and the replies that went with their connections leave some room.
     with raises("LIMIT", "waiting"):
-        client.call(method, **params)
+        for _ in range(1000):
+            client.call(method, **params)
     client.flag(job, stop=1)
     client.call("cancel", job=job)
     client.call("cancel", job=blocker)
