@@ -25,31 +25,22 @@ OP_FUNCTION float nn_sigmoid(float x)
 #endif
 }
 
-/* A NaN stays a NaN. Only leaky_relu and elu use `alpha`. */
+/* A NaN stays a NaN. Only leaky_relu and elu use `alpha`. A switch would become a table in constant memory,
+ * and a card that is shared must often fetch that anew. */
 OP_FUNCTION float nn_activate(int activation, float x, float alpha)
 {
-    switch (activation) {
-    case NN_RELU:
-        return x < 0 ? 0 : x;
-    case NN_LEAKY_RELU:
-        return x < 0 ? alpha * x : x;
-    case NN_ELU:
-        return x < 0 ? alpha * expm1f(x) : x;
-    case NN_GELU:
-        return 0.5F * x * (1 + erff(0.70710678F * x));
-    case NN_GELU_TANH:
-        return x * nn_sigmoid(1.59576912F * (x + 0.044715F * x * x * x));
-    case NN_SIGMOID:
-        return nn_sigmoid(x);
-    case NN_TANH:
-        return tanhf(x);
-    case NN_SOFTPLUS:
-        return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x)));
-    case NN_SWISH:
-        return x * nn_sigmoid(x);
-    default:
-        return x;
+    if (activation <= NN_ELU) {
+        if (activation == NN_NONE || !(x < 0))
+            return x;
+        return activation == NN_RELU ? 0 : alpha * (activation == NN_ELU ? expm1f(x) : x);
     }
+    if (1U << activation & (1U << NN_SIGMOID | 1U << NN_SWISH | 1U << NN_GELU_TANH)) {
+        float gate = nn_sigmoid(activation == NN_GELU_TANH ? 1.59576912F * (x + 0.044715F * x * x * x) : x);
+        return activation == NN_SIGMOID ? gate : x * gate;
+    }
+    if (activation < NN_TANH)
+        return 0.5F * x * (1 + erff(0.70710678F * x));
+    return activation == NN_TANH ? tanhf(x) : (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x)));
 }
 
 #endif

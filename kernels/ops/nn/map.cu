@@ -76,9 +76,10 @@ OP_FUNCTION float map_of_one(struct op_tile *tile, unsigned instruction, float x
     case MAP_ERF:
         return erff(x);
     default:
-        if (instruction - MAP_ACTIVATE > NN_SWISH)
-            op_fail(tile, "the code holds an unknown instruction");
-        return nn_activate((int)instruction - MAP_ACTIVATE, x, 1);
+        if (instruction - MAP_ACTIVATE <= NN_SWISH)
+            return nn_activate((int)instruction - MAP_ACTIVATE, x, 1);
+        op_fail(tile, "the code holds an unknown instruction");
+        return x;
     }
 }
 
