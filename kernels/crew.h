@@ -83,7 +83,7 @@ WORKER_FUNCTION void crew_dismiss(struct team *team, bool has_call)
 WORKER_STAGE void crew_leave(bool has_call)
 {
     struct team *team = team_self();
-    uint32_t index = crew_self()->slot, bytes = muster_plan(&team->call)->memory_bytes;
+    uint32_t index = crew_self()->slot, bytes = crew_self()->used_bytes;
     bool captain = crew_is_captain();
     if (has_call)
         team_beat(team);

@@ -8,6 +8,7 @@
 #define CREW_MAX_MEMBERS 255u
 #define CREW_MAX_STEPS 64
 #define CREW_MAX_VALUES 32
+#define CREW_MAX_HELD 3
 /* In place of the inputs: the crew has ended. It is above any call's number, so it also pads a trade. */
 #define CREW_END_TAG UINT32_MAX
 /* A thread's on a CPU. A card's is what its shared memory allows. */
@@ -22,6 +23,13 @@ struct ALIGNED(16) crew_span {
 /* Whether a lane's reply is sent behind a step. In shares, the step's first output is all of it. */
 enum crew_answer { CREW_ANSWER_NONE, CREW_ANSWER_WHOLE, CREW_ANSWER_IN_SHARES };
 
+/* An array in device memory that a step only reads, and of which a member may hold a copy. */
+struct crew_held {
+    uint32_t bytes; /* for each item if `by_item`, and else of all of it; 0 if there is no such array */
+    uint8_t value;
+    bool by_item; /* then a member needs only its share's part */
+};
+
 /* One pass over a step of a node. Either every member runs all of it, or each runs a share and they trade the
  * results. */
 struct ALIGNED(16) crew_step {
@@ -33,6 +41,7 @@ struct ALIGNED(16) crew_step {
     uint8_t outs[2]; /* the values that it writes, if shared; twice the same if there is one */
     bool loaded;     /* its op is */
     uint8_t answer;  /* an enum crew_answer */
+    struct crew_held held[CREW_MAX_HELD];
     uint16_t places[CREW_MAX_VALUES]; /* where a value's array is in a member's memory, in 16 bytes, or 0 */
 };
 
@@ -41,6 +50,7 @@ struct ALIGNED(16) crew_step {
 struct ALIGNED(16) crew_plan {
     uint32_t span_count, step_count;
     uint32_t memory_bytes;
+    uint32_t room_bytes; /* behind those, for held arrays */
     /* The exchange lies in the area, and has a half for odd calls and one for even. Each starts with the
      * inputs. A word of it is two 32-bit values, each followed by the number of the crew's call. */
     uint32_t exchange_offset, exchange_words; /* of a half */
@@ -75,8 +85,9 @@ struct ALIGNED(16) crew_member {
     uint32_t half_bytes; /* of the exchange */
     uint32_t place, task_count;
     uint32_t slot, rank, members;
-    uint32_t serial;   /* of the launch */
-    uint32_t recalled; /* the captain's pass in which it was, or UINT32_MAX */
+    uint32_t serial;     /* of the launch */
+    uint32_t recalled;   /* the captain's pass in which it was, or UINT32_MAX */
+    uint32_t used_bytes; /* of this memory */
     struct crew_task tasks[];
 };
 

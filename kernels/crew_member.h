@@ -150,6 +150,29 @@ WORKER_FUNCTION void crew_set_task(const struct team *team, const struct crew_st
         task->then |= CREW_THEN_SYNC | CREW_THEN_SEND_SHARE;
 }
 
+/* Copies what a task reads from device memory, as far as there is room from offset `at` to `end`, and returns
+ * the offset behind that. Under MPS every launch of another program empties the SM's cache, and each step
+ * would wait for its weights, and again for its bias, behind that program's traffic. */
+WORKER_FUNCTION uint32_t crew_hold(const struct call *call, const struct crew_step *step,
+                                   struct crew_task *task, uint32_t at, uint32_t end)
+{
+    TEAM_NO_UNROLL
+    for (const struct crew_held *held = step->held; held < step->held + CREW_MAX_HELD && held->bytes;
+         held++) {
+        uint64_t first = held->by_item ? (uint64_t)task->tile.begin * held->bytes / 16 * 16 : 0,
+                 bytes =
+                     ((held->by_item ? (uint64_t)task->tile.end : 1) * held->bytes + 15) / 16 * 16 - first;
+        if (bytes > end - at)
+            continue;
+        team_copy(crew_at(at), team_pointer(crew_node(call, step)->words[held->value] + first),
+                  (uint32_t)bytes);
+        if (TEAM_LEADER)
+            task->values[held->value] = (uintptr_t)crew_at(at) - first;
+        at += (uint32_t)bytes;
+    }
+    return at;
+}
+
 /* The leader's. */
 WORKER_FUNCTION void crew_set_member(const struct team *team)
 {
@@ -162,6 +185,7 @@ WORKER_FUNCTION void crew_set_member(const struct team *team)
     member->half_bytes = 16 * plan->exchange_words;
     member->task_count = plan->step_count;
     member->recalled = UINT32_MAX;
+    member->used_bytes = plan->memory_bytes;
     if (crew_serves_lane()) {
         member->request = team->position.reply - PORT_BYTES(call->input_bytes);
         member->place = (uint32_t)((team->position.calls - 1) % call->depth);
@@ -192,6 +216,16 @@ WORKER_FUNCTION void crew_set_up(struct team *team)
                 place ? (uintptr_t)crew_at(place * 16) : node->words[value];
     }
     crew_copy_spans(call, false);
+    team_sync();
+    if (!plan->room_bytes)
+        return;
+    uint32_t at = plan->memory_bytes, end = at + plan->room_bytes;
+    TEAM_NO_UNROLL
+    for (uint32_t i = 0; i < plan->step_count; i++)
+        if (member->tasks[i].entry)
+            at = crew_hold(call, &steps[i], &member->tasks[i], at, end);
+    if (TEAM_LEADER)
+        member->used_bytes = at;
     team_sync();
 }
 

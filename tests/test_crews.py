@@ -11,6 +11,8 @@ from support.work import await_more_rounds, await_parked
 
 # The cpu back end's crews are one thread unless it is told otherwise.
 SETTINGS = {"idle_park_ms": 100} | ({"cpu_threads": 6, "crew_teams": 3} if BACKEND == "cpu" else {})
+# A worker this small is one cluster, and its crews hold their weights, as the cpu back end's do.
+SIZES = {"whole": {}} | ({"small": {"worker_sms": 16}} if BACKEND == "cuda" else {})
 RECURRENT = [("dense", 300), ("lstm", 97), ("gru", 64), ("dense", 401)]
 OTHER_OP = "//: out y i32 []\n//: step set over 1 by 1\nOP_STEP(set) { *op->y = 1; }\n"
 CRASH = """
@@ -20,14 +22,20 @@ CRASH = """
 //: step act over 1 by 1
 OP_STEP(act) { op->y[0] = op->address ? *(volatile float *)op->address : op->x[0]; }
 """
+LOCATE = """
+//: in w f32 [*n]
+//: out at u64 []
+//: step tell over 1 by 1
+OP_STEP(tell) { *op->at = (unsigned long long)op->w; }
+"""
 each_form = pytest.mark.parametrize(
     "options", [{"handoff": "tagged"}, {"handoff": "fenced"}, {"depth": 3}], ids=["tagged", "fenced", "deep"]
 )
 
 
-@pytest.fixture(scope="module")
-def crewed(backend):
-    daemon = Daemon(**SETTINGS)
+@pytest.fixture(scope="module", params=SIZES)
+def crewed(request, backend):
+    daemon = Daemon(**SETTINGS | SIZES[request.param])
     yield daemon.start()
     daemon.remove()
 
@@ -225,6 +233,18 @@ def test_an_index_out_of_range_fails_only_its_own_call(client, options):
         else:
             with pytest.raises(LaneCallError, match="index"):
                 lane.call(index=[index])
+
+
+def test_a_loaded_op_reads_a_buffer_where_it_lies(client):
+    """It may use loads that reach only device memory."""
+    client.call("op.load", name="locate", source=LOCATE)
+    client.create("small", "f32", 4)
+    network = Network(client, "net", 130, [("dense", 600), ("dense", 200)])
+    network.nodes.append({"op": "locate", "args": {"w": "small", "at": "$at"}})
+    client.call("program.define", name="net", nodes=network.nodes, outputs=["y", "at"])
+    lane = Lane(client, "net", {}, {"x": (x := network.new_x())})
+    eventually(lambda: lane.call(x=x) and client.gauge("crew_teams"))
+    assert lane.call(x=x)["at"] == client.run("locate", w="small")["at"]
 
 
 def test_a_fault_on_a_crew_is_blamed_on_its_op(start_daemon):

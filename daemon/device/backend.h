@@ -26,6 +26,7 @@ struct card {
     bool tagged;
     bool has_watchdog; /* a kernel that stays too long is killed */
     bool is_under_mps; /* other programs' kernels run beside the worker, not in turn with it */
+    bool is_shared;    /* so other programs may empty its caches between two calls */
     uint64_t total_bytes;
     struct worker_mapped *mapped;
 };

@@ -26,6 +26,7 @@ struct step_facts {
     const struct graph_array *out;                 /* the first that it writes, if it may be shared */
     uint64_t items, read_bytes;                    /* the second is 0 unless it may be shared */
     bool is_shared;
+    int op;
 };
 
 struct planner {
@@ -72,6 +73,7 @@ static bool list_node(struct planner *planner, uint32_t offset, struct step_fact
             *step = (struct crew_step){.node = offset, .repeat = repeat, .step = i, .loaded = loaded};
             *facts = of_node;
             facts->items = shapes[i].items;
+            facts->op = (int)node->op;
             bool divides = !loaded && graph->item_bytes[number] && find_outs(step, facts);
             if (divides
                     ? __builtin_mul_overflow(facts->items, graph->item_bytes[number], &facts->read_bytes) ||
@@ -173,6 +175,37 @@ static uint64_t choose_shared(struct planner *planner)
     return MAX(howmany(most_bytes, SHARE_BYTES), howmany(planner->read_bytes, CACHE_BYTES));
 }
 
+/* Of a layer's arrays, as a bit for each value: those that its items divide. See kernels/ops/nn/trade.h. */
+static uint32_t find_divided(const struct step_facts *facts)
+{
+    const struct signature *signature = &registry_by_id(facts->op)->signature;
+    int w = signature_find(signature, "w", 1), u = signature_find(signature, "u", 1),
+        bias = signature_find(signature, "bias", 4);
+    uint64_t weight_bytes = 0;
+    uint32_t values = 0;
+    EACH_ARRAY (array, facts) {
+        bool is_weight = array->value == w || array->value == u;
+        weight_bytes += is_weight ? array->size_bytes : 0;
+        values |= is_weight || array->value == bias ? 1u << array->value : 0;
+    }
+    return weight_bytes == facts->read_bytes ? values : 0;
+}
+
+/* Lists what a member may hold for a step: its part of a layer's weights, and any small array whole. A loaded
+ * op may count on a buffer's being in device memory. */
+static void list_held(struct crew_step *step, const struct step_facts *facts)
+{
+    struct crew_held *held = step->held;
+    uint32_t divided = facts->read_bytes ? find_divided(facts) : 0;
+    EACH_ARRAY (array, facts) {
+        bool by_item = divided >> array->value & 1;
+        uint64_t bytes = by_item ? array->size_bytes / facts->items : array->size_bytes;
+        if (held < step->held + CREW_MAX_HELD && !step->places[array->value] && bytes &&
+            bytes <= (by_item ? card.crew_bytes : SHARE_BYTES))
+            *held++ = (struct crew_held){(uint32_t)bytes, array->value, by_item};
+    }
+}
+
 /* Whether the reply depends on a step: it writes an output, or may fail one call after it has passed another.
  * A built-in op fails only over its scalars and its integer arrays. */
 static bool bears_on_reply(const struct planner *planner, uint32_t number)
@@ -241,6 +274,12 @@ static uint64_t plan_crew(struct planner *planner, uint64_t most_members)
     if (trades)
         most_members = MIN(most_members, lay_out_trades(planner));
     members = MIN(members, most_members);
+    /* A run reads its weights only once. */
+    if (card.is_shared && planner->prepared->is_lane)
+        crew->plan.room_bytes = card.crew_bytes - crew->plan.memory_bytes;
+    for (uint32_t i = 0; crew->plan.room_bytes && i < crew->plan.step_count; i++)
+        if (!crew->steps[i].loaded)
+            list_held(&crew->steps[i], &planner->facts[i]);
     return planner->read_bytes <= members * MEMBER_BYTES ? members : 0;
 }
 

@@ -40,6 +40,7 @@ static int cpu_open(struct card *opened, struct error *error)
         .crew_teams = 1,
         .crew_bytes = CREW_HOST_BYTES,
         .tagged = config.handoff == CONFIG_HANDOFF_TAGGED,
+        .is_shared = true, /* so that crews hold their weights in the tests that need no card */
         .total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
         .mapped = &mapped,
     };

@@ -1,4 +1,4 @@
-/* The cuda back end: opens the card, sizes the worker from it, and launches it. Threads as in backend.h. */
+/* The cuda back end: opens the card, and sizes the worker from it. Threads as in backend.h. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,6 @@
 
 struct driver driver;
 struct worker_setup cuda_setup;
-CUfunction cuda_kernel;
 
 static cudaStream_t worker_stream;
 
@@ -97,6 +96,7 @@ static int open_device(struct card *opened, struct error *error)
         .tagged = config.handoff == CONFIG_HANDOFF_TAGGED,
         .has_watchdog = has_watchdog,
         .is_under_mps = is_under_mps,
+        .is_shared = is_under_mps || blocks < (uint32_t)device.multiProcessorCount,
         .total_bytes = device.totalGlobalMem,
     };
 #ifdef __x86_64__
@@ -144,11 +144,7 @@ static int cuda_open(struct card *opened, struct error *error)
 
 static int cuda_launch(uint32_t serial, struct error *error)
 {
-    return driver_check(driver.cuLaunchKernel(cuda_kernel, card.teams / OP_CARD_TEAMS, 1, 1,
-                                              OP_CARD_TEAMS * OP_CARD_WIDTH, 1, 1,
-                                              WORKER_BLOCK_BYTES + card.crew_bytes, worker_stream,
-                                              (void *[]){&serial}, NULL),
-                        "the worker could not be launched", error);
+    return cuda_launch_on(worker_stream, serial, error);
 }
 
 static int cuda_has_left(int *team, struct error *error)

@@ -1,4 +1,4 @@
-/* Puts the worker and every op on the card, as one module. Threads as in backend.h. */
+/* Puts the worker and every op on the card, as one module, and launches it. Threads as in backend.h. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +7,7 @@
 #include "daemon/device/cuda/parts.h"
 
 #define SYMBOL_BYTES 128
+#define CLUSTER_MOST_SMS 16u
 
 struct program {
     char symbols[WORKER_MAX_OPS][SYMBOL_BYTES]; /* by id; empty where there is no op */
@@ -14,6 +15,15 @@ struct program {
 };
 
 static CUmodule installed;
+static CUfunction worker;
+static CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                    .value.clusterDim = {1, 1, 1}};
+static CUlaunchConfig shape = {.gridDimY = 1,
+                               .gridDimZ = 1,
+                               .blockDimX = OP_CARD_TEAMS * OP_CARD_WIDTH,
+                               .blockDimY = 1,
+                               .blockDimZ = 1,
+                               .attrs = &cluster};
 
 void *cuda_link(const struct code_unit *units, size_t count, struct error *error)
 {
@@ -92,6 +102,26 @@ static int prepare(CUmodule module, const struct program *program, CUfunction *k
     return cuda_check(cudaStreamSynchronize(NULL), "setting up", error);
 }
 
+static bool has_room_for_cluster(void)
+{
+    int count = 0;
+    driver.cuFuncSetAttribute(worker, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    return driver.cuOccupancyMaxActiveClusters(&count, worker, &shape) == CUDA_SUCCESS && count > 0;
+}
+
+/* A small worker is one cluster if the card has room for that. Its SMs then share their way to memory with
+ * each other, and not with other programs. On an H100 that takes a third off a model's call beside their
+ * streaming. */
+static void choose_shape(void)
+{
+    cluster.value.clusterDim.x = shape.gridDimX = card.worker_sms;
+    shape.sharedMemBytes = WORKER_BLOCK_BYTES + card.crew_bytes;
+    shape.numAttrs = 1;
+    if (card.sm < 90 || card.worker_sms > CLUSTER_MOST_SMS || !has_room_for_cluster())
+        shape.numAttrs = 0;
+    log_write(LOG_DEBUG, NULL, "the worker is %s", shape.numAttrs ? "one cluster" : "not a cluster");
+}
+
 int cuda_install(void *linked, struct error *error)
 {
     struct program *program = linked;
@@ -106,9 +136,18 @@ int cuda_install(void *linked, struct error *error)
         driver.cuModuleUnload(unused);
     if (status == 0) {
         installed = module;
-        cuda_kernel = kernel;
+        worker = kernel;
+        choose_shape();
     }
     free(program->cubin);
     free(program);
     return status;
+}
+
+int cuda_launch_on(cudaStream_t stream, uint32_t serial, struct error *error)
+{
+    CUlaunchConfig launch = shape;
+    launch.hStream = stream;
+    return driver_check(driver.cuLaunchKernelEx(&launch, worker, (void *[]){&serial}, NULL),
+                        "the worker could not be launched", error);
 }

@@ -21,7 +21,8 @@
     X(cuModuleGetGlobal)                                                                                     \
     X(cuFuncSetAttribute)                                                                                    \
     X(cuFuncGetAttribute)                                                                                    \
-    X(cuLaunchKernel)                                                                                        \
+    X(cuOccupancyMaxActiveClusters)                                                                          \
+    X(cuLaunchKernelEx)                                                                                      \
     X(cuMemGetAllocationGranularity)                                                                         \
     X(cuMemAddressReserve)                                                                                   \
     X(cuMemAddressFree)                                                                                      \
@@ -39,7 +40,6 @@ struct driver {
 extern struct driver driver;
 /* Its entries are cuda_install's to fill in. */
 extern struct worker_setup cuda_setup;
-extern CUfunction cuda_kernel;
 
 /* Makes the card current on this thread. */
 void cuda_enter(void);
@@ -51,6 +51,7 @@ int driver_check(CUresult status, const char *doing, struct error *error);
 /* code.c */
 void *cuda_link(const struct code_unit *units, size_t count, struct error *error);
 int cuda_install(void *linked, struct error *error);
+int cuda_launch_on(cudaStream_t stream, uint32_t serial, struct error *error);
 
 /* link.c. A cubin of the worker and `units`, which the caller frees. Of units with one symbol, the last
  * counts. */

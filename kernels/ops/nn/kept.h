@@ -13,8 +13,9 @@
 #define NN_KEPT(access, operands) access operands ";"
 #endif
 
-/* False for an array in a crew's fast memory. */
-#define nn_can_keep(base) __isGlobal(base)
+/* False in a crew's fast memory. Ask of what is read: the start of an array that is held in part may be
+ * anywhere. */
+#define nn_can_keep(address) __isGlobal(address)
 
 OP_FUNCTION union op_chunk nn_load_kept(const void *base, long long index)
 {
@@ -27,7 +28,7 @@ OP_FUNCTION union op_chunk nn_load_kept(const void *base, long long index)
 
 #else
 
-#define nn_can_keep(base) true
+#define nn_can_keep(address) true
 #define nn_load_kept op_load
 
 #endif

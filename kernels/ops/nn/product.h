@@ -92,15 +92,16 @@ OP_FUNCTION struct nn_lane nn_aim(const struct op_fields *op, const struct nn_qu
     lane.at = start + number * each;
     lane.low = quad->low;
     lane.end = nn_lesser(quad->high, start + span);
-    lane.whole = nn_can_keep(quad->w) && quad->origin % 4 == 0 && lane.at >= lane.low && lane.at < lane.end
-                     ? (lane.end - lane.at + (NN_LANES - 1) * each) / (NN_LANES * each)
-                     : 0;
     lane.x = quad->x + (quad->origin + (int)lane.at);
     OP_UNROLL
     for (unsigned row = 0; row < 4; row++)
         lane.rows[row] =
             (const char *)quad->w +
             (16ULL / each) * (quad->first + lane.at + nn_lesser(row, quad->last_row) * quad->pitch);
+    lane.whole =
+        nn_can_keep(lane.rows[0]) && quad->origin % 4 == 0 && lane.at >= lane.low && lane.at < lane.end
+            ? (lane.end - lane.at + (NN_LANES - 1) * each) / (NN_LANES * each)
+            : 0;
     return lane;
 }
 

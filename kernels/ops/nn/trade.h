@@ -2,7 +2,10 @@
  *
  * Such a step writes element i of its one or two outputs for item i, takes any range of items as its tile,
  * and never fails. It calls nn_await once, before it reads any array and as late as it can, so that working
- * out its addresses overlaps the wait. It passes each result to nn_put. Outside a crew both do nothing. */
+ * out its addresses overlaps the wait. It passes each result to nn_put. Outside a crew both do nothing.
+ *
+ * What it is reading is w, and u if it has one. If its items read those once in all, then item i reads only
+ * the i-th equal part of each and of bias, since a member may hold no more than its share's. */
 #ifndef KERNELS_OPS_NN_TRADE_H
 #define KERNELS_OPS_NN_TRADE_H
 
