@@ -156,7 +156,7 @@ struct slot {
         ALIGNED(128) uint64_t state;
     } barriers[SLOT_BARRIERS];
     ALIGNED(128) uint64_t verdict;
-    uint64_t settled;
+    uint64_t settled, settling;
     uint32_t fetched_bytes; /* of a lane's next call; only its express team uses this */
     struct crew_slot crew;
     char message[OP_MESSAGE_BYTES] ALIGNED(16);

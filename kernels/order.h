@@ -40,6 +40,7 @@
  *                    full acquires it, and so has seen all the step's writes
  *   slot.verdict     raised before the raiser finishes; a hint until then
  *   slot.settled     the last finisher releases it; the lane's team acquires it before the next call
+ *   slot.settling    cleared behind board.settled, with a release; the next call's last finisher acquires it
  *   muster           its opener releases the position, call and inputs; whoever takes a seat acquires it
  *   crew.departed    each member releases it as it leaves; the captain acquires it before it writes back
  *   a crew's trades  none: each value lies beside its tag in one scalar

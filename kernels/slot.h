@@ -123,6 +123,23 @@ WORKER_FUNCTION void slot_publish_round(struct team *team, uint32_t index)
     team_sync();
 }
 
+/* The leader's: lets go of a lane's call. The first store lets the next call start, and the second lets the
+ * loop reuse the slot, so neither may come late: the next team waits for both. tests/model/settle.pml is the
+ * model. */
+WORKER_FUNCTION void slot_settle(uint32_t index, uint64_t calls)
+{
+    struct slot *slot = &worker_setup.state->slots[index];
+    while (acquire_device(&slot->settling))
+        crew_pause(0);
+    store_relaxed(&slot->settling, 1);
+    fence_system();
+    release_after_fence(&slot->settled, calls);
+    tally_publish(index);
+    release_after_fence(&worker_setup.mapped->boards[index].settled, calls);
+    fence_system();
+    release_after_fence(&slot->settling, 0);
+}
+
 /* Ends the run: answers the lane's client, or reports to the host. */
 WORKER_FUNCTION void slot_report(struct team *team, uint32_t index)
 {
@@ -153,12 +170,8 @@ WORKER_FUNCTION void slot_report(struct team *team, uint32_t index)
                       payload, bytes, team->call.publishes);
         }
         team_sync();
-        if (TEAM_LEADER) {
-            fence_system();
-            release_after_fence(&slot->settled, at->calls);
-            tally_publish(index);
-            release_after_fence(&board->settled, at->calls);
-        }
+        if (TEAM_LEADER)
+            slot_settle(index, at->calls);
     }
     if (TEAM_LEADER)
         loop_wake();
