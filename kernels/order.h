@@ -12,7 +12,7 @@
  *   tray.outputs    last finisher     board.round                  board.round, read again after the copy
  *   board.limit     loop              store, full fence, then load board.round
  *   board.round     last finisher     store, full fence, then load board.limit
- *   board.settled   last finisher     itself                       the loop, before it touches lane data
+ *   board.settled   last finisher     itself, behind slot.settled  the loop, before it touches lane data
  *   board.failed    whoever finishes  board.settled, or the answer that turns the lane off
  *
  * board.tiles, members, crewed, failures, busy_ns and marks are hints, which order nothing. A tagged lane's

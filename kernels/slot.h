@@ -124,8 +124,8 @@ WORKER_FUNCTION void slot_publish_round(struct team *team, uint32_t index)
 }
 
 /* The leader's: lets go of a lane's call. The first store lets the next call start, and the second lets the
- * loop reuse the slot, so neither may come late: the next team waits for both. tests/model/settle.pml is the
- * model. */
+ * loop reuse the slot, so they land in that order, and the next team waits for both. tests/model/settle.pml
+ * is the model. */
 WORKER_FUNCTION void slot_settle(uint32_t index, uint64_t calls)
 {
     struct slot *slot = &worker_setup.state->slots[index];
@@ -135,6 +135,7 @@ WORKER_FUNCTION void slot_settle(uint32_t index, uint64_t calls)
     fence_system();
     release_after_fence(&slot->settled, calls);
     tally_publish(index);
+    fence_system();
     release_after_fence(&worker_setup.mapped->boards[index].settled, calls);
     fence_system();
     release_after_fence(&slot->settling, 0);

@@ -1,29 +1,43 @@
 /* How bulk teams let go of a lane's calls: slot_settle in kernels/slot.h, against the lane's express team and the
  * loop. The loop turns the lane off, waits until its calls have settled, and gives the slot to a new lane. It never
- * waits for ever, and never takes a call for settled that is not. */
+ * waits for ever, and no store of the old lane's lands in the new one. crew.pml covers the calls that a crew takes. */
 #define CALLS 2
 
-byte taken, finished;
-byte slot_settled, board_settled;
-bool settling, off;
+#define ACTORS CALLS /* a team for each call */
 
-proctype finisher(byte call)
+#define WORDS 3
+#define SLOT_SETTLED 0
+#define BOARD_SETTLED 1
+#define SETTLING 2
+
+#include "memory.inc"
+
+byte taken, finished;
+bool off;
+
+/* A lane's call number i ends on team i - 1, once that has left the last lane's. */
+active [ACTORS] proctype finisher()
 {
-    finished = call;
-    !settling || !STEP_WAIT_FOR_THE_LAST_FINISHER;
-    settling = true;
-    if
-    :: STEP_TELL_THE_LOOP_LAST -> slot_settled = call; board_settled = call
-    :: else -> board_settled = call; slot_settled = call
-    fi;
-    settling = false
+    byte team = _pid - ACTORS * WORDS;
+end:
+    do
+    :: atomic { taken == team + 1 && finished == team -> finished++ };
+       STEP(STEP_WAIT_FOR_THE_LAST_FINISHER, !load(team, SETTLING));
+       store(team, SETTLING, 1);
+       STEP(STEP_FENCE_BEFORE_THE_SLOT, fence(team));
+       store(team, SLOT_SETTLED, team + 1);
+       STEP(STEP_FENCE_BEFORE_THE_BOARD, fence(team));
+       store(team, BOARD_SETTLED, team + 1);
+       STEP(STEP_FENCE_BEFORE_LETTING_GO, fence(team));
+       store(team, SETTLING, 0)
+    od
 }
 
 active proctype express()
 {
 end:
     do
-    :: atomic { !off && taken < CALLS && slot_settled == taken -> taken++; run finisher(taken) }
+    :: atomic { !off && taken < CALLS && memory[SLOT_SETTLED] == taken -> taken++ }
     od
 }
 
@@ -32,9 +46,9 @@ active proctype loop()
     byte lane;
     for (lane : 1 .. 2) {
         off = true;
-        board_settled >= taken;
-        assert(board_settled == taken && finished == taken && slot_settled == taken);
-        board_settled = 0;
-        atomic { taken = 0; finished = 0; slot_settled = 0; off = false }
+        memory[BOARD_SETTLED] >= taken;
+        assert(memory[BOARD_SETTLED] == taken && finished == taken && memory[SLOT_SETTLED] == taken);
+        memory[BOARD_SETTLED] = 0;
+        atomic { taken = 0; finished = 0; memory[SLOT_SETTLED] = 0; off = false }
     }
 }
