@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.lane import Lane
 from support.rpc import DTYPES, raises
 
 CONVERT = """
@@ -22,6 +23,13 @@ OP_STEP(narrow)
     OP_EACH (i, tile->begin, tile->end)
         op->narrowed[i] = op_to_f16(op->single[i]);
 }
+"""
+
+LOCATE = """
+//: param repeats i32
+//: out in_team_memory i32 []
+//: step tell over 1 by 1 times repeats
+OP_STEP(tell) { *op->in_team_memory = (unsigned long long)op->in_team_memory - (unsigned long long)tile < 8192; }
 """
 
 COMBINE = """
@@ -149,3 +157,11 @@ def test_atomic_extremes_are_signed_and_64_bits_wide(client):
     x = np.random.default_rng(6).integers(-(2**62), 2**62, 30_000)
     client.call("op.load", name="extremes", source=EXTREMES)
     assert client.run("extremes", x=x)["extremes"].tolist() == [x.min(), x.max()]
+
+
+@pytest.mark.parametrize("repeats", [1, 4, 5, 16, 17])
+def test_an_op_of_over_four_steps_has_its_arrays_in_device_memory(client, repeats):
+    """It may use loads that reach nothing else. A small call's arrays lie behind its tile."""
+    client.call("op.load", name="locate", source=LOCATE)
+    assert client.run("locate", repeats=repeats)["in_team_memory"] == (repeats <= 4)
+    assert Lane(client, "locate", {"repeats": repeats}, {}).call()["in_team_memory"] == (repeats <= 4)

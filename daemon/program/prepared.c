@@ -6,6 +6,9 @@
 
 #include "daemon/program/crew.h"
 
+/* With more steps, a loaded op that is called by itself may count on its arrays' being in device memory. */
+#define LOADED_SMALL_STEPS 4
+
 struct prepared *prepared_make(struct op *op, const struct peer *peer, bool is_lane, struct error *error)
 {
     size_t field_count = (size_t)op->signature.field_count,
@@ -150,6 +153,7 @@ static void lay_out(struct prepared *prepared)
     prepared_count_steps(prepared->binding.steps, prepared->op->signature.step_count, &steps,
                          &prepared->round_tiles);
     prepared->is_small =
+        (graph || prepared->op->builtin || steps <= LOADED_SMALL_STEPS) &&
         call_is_small(prepared->area_bytes, graph ? graph->node_bytes : 0, steps, prepared->round_tiles);
 }
 
