@@ -29,7 +29,10 @@ LOCATE = """
 //: param repeats i32
 //: out in_team_memory i32 []
 //: step tell over 1 by 1 times repeats
-OP_STEP(tell) { *op->in_team_memory = (unsigned long long)op->in_team_memory - (unsigned long long)tile < 8192; }
+OP_STEP(tell)
+{
+    *op->in_team_memory = (unsigned long long)op->in_team_memory - (unsigned long long)tile < 8192;
+}
 """
 
 COMBINE = """
