@@ -19,8 +19,7 @@
 
 struct driver driver;
 struct worker_setup cuda_setup;
-
-static cudaStream_t worker_stream;
+cudaStream_t cuda_worker_stream;
 
 void cuda_enter(void)
 {
@@ -114,7 +113,7 @@ static int open_device(struct card *opened, struct error *error)
         cuda_check(cudaMalloc(&state, sizeof *cuda_setup.state), "allocating", error) ||
         cuda_check(cudaMemset(state, 0, sizeof *cuda_setup.state), "clearing memory", error) ||
         cuda_check(cudaDeviceSynchronize(), "clearing memory", error) ||
-        cuda_check(cudaStreamCreateWithPriority(&worker_stream, cudaStreamNonBlocking, most_urgent),
+        cuda_check(cudaStreamCreateWithPriority(&cuda_worker_stream, cudaStreamNonBlocking, most_urgent),
                    "making a stream", error))
         return -1;
     opened->mapped = memset(mapped, 0, sizeof *opened->mapped);
@@ -142,14 +141,9 @@ static int cuda_open(struct card *opened, struct error *error)
     return error_prefix(error, context);
 }
 
-static int cuda_launch(uint32_t serial, struct error *error)
-{
-    return cuda_launch_on(worker_stream, serial, error);
-}
-
 static int cuda_has_left(int *team, struct error *error)
 {
-    cudaError_t status = cudaStreamQuery(worker_stream);
+    cudaError_t status = cudaStreamQuery(cuda_worker_stream);
     *team = -1;
     return status == cudaErrorNotReady ? 0 : cuda_check(status, "the card faulted", error) ? -1 : 1;
 }

@@ -144,10 +144,10 @@ int cuda_install(void *linked, struct error *error)
     return status;
 }
 
-int cuda_launch_on(cudaStream_t stream, uint32_t serial, struct error *error)
+int cuda_launch(uint32_t serial, struct error *error)
 {
     CUlaunchConfig launch = shape;
-    launch.hStream = stream;
+    launch.hStream = cuda_worker_stream;
     return driver_check(driver.cuLaunchKernelEx(&launch, worker, (void *[]){&serial}, NULL),
                         "the worker could not be launched", error);
 }

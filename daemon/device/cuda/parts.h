@@ -40,6 +40,7 @@ struct driver {
 extern struct driver driver;
 /* Its entries are cuda_install's to fill in. */
 extern struct worker_setup cuda_setup;
+extern cudaStream_t cuda_worker_stream;
 
 /* Makes the card current on this thread. */
 void cuda_enter(void);
@@ -51,7 +52,7 @@ int driver_check(CUresult status, const char *doing, struct error *error);
 /* code.c */
 void *cuda_link(const struct code_unit *units, size_t count, struct error *error);
 int cuda_install(void *linked, struct error *error);
-int cuda_launch_on(cudaStream_t stream, uint32_t serial, struct error *error);
+int cuda_launch(uint32_t serial, struct error *error);
 
 /* link.c. A cubin of the worker and `units`, which the caller frees. Of units with one symbol, the last
  * counts. */
