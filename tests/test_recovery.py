@@ -32,6 +32,18 @@ OP_STEP(act)
     op->y[0] = op->x[0] == 1 ? *(volatile float *)op->address : 5;
 }
 """
+STUCK = """
+//: summary counts its rounds, and never returns from the second
+//: inout entered f32 [1]
+//: step act over 1 by 1
+OP_STEP(act)
+{
+    volatile float *entered = op->entered;
+    *entered = *entered + 1;
+    while (*entered == 2) {
+    }
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -372,6 +384,24 @@ def test_a_fault_during_a_stop_ends_the_daemon(start_troubled, unsaved):
     assert ("'a' is not saved" in daemon.log) == unsaved
     assert daemon.log.count("serving on") == 1
     assert not daemon.socket.exists()
+
+
+def test_a_fault_that_either_op_may_have_caused_names_both_and_disables_neither(start_troubled):
+    daemon = start_troubled(cpu_threads=4, tile_timeout_ms=2000, op_fault_limit=1)
+    client, names = daemon.connect(), ("first", "second")
+    client.call("op.unload", name="trouble")
+    for name in names:
+        client.call("op.load", name=name, source=STUCK)
+        client.put(name, floats(0))
+    jobs = [client.submit(name, {"entered": name}, rounds=2) for name in names]
+    for job in jobs:
+        client.call("wait", job=job, round=1)
+    # This has the worker leave the card, and from then on it does not say which team is stuck.
+    with raises("DEVICE_FAULT", "tile_timeout_ms", "the ops at work were first, second"):
+        client.call("op.load", name="trouble", source=TROUBLE)
+    client = daemon.connect()
+    for name in names:
+        assert list(client.run(name, entered=floats(0))["entered"]) == [1]
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@
 #include "daemon/store/kept.h"
 #include "daemon/store/op_load.h"
 
-static void (*on_fault)(const char *cause, int op);
+static void (*on_fault)(const char *cause, const struct blame *blame);
 static struct error *proof_error;
 
 static enum loop_load pass(void)
@@ -65,12 +65,12 @@ static void rest(void)
     heap_trim();
 }
 
-static void fault(const char *cause, int op)
+static void fault(const char *cause, const struct blame *blame)
 {
     if (proof_error)
         error_set(proof_error, ERROR_DEVICE_FAULT, "%s cannot run the worker: %s", card.device, cause);
     else
-        on_fault(cause, op);
+        on_fault(cause, blame);
 }
 
 static void on_proof_ended(struct run *run, enum outcome outcome, const char *message)
@@ -120,7 +120,7 @@ static int prove(struct error *error)
     return 0;
 }
 
-int engine_start(void (*fault_hook)(const char *cause, int op), struct error *error)
+int engine_start(void (*fault_hook)(const char *cause, const struct blame *blame), struct error *error)
 {
     on_fault = fault_hook;
     if (loop_init(pass, input_attend, error) || backend_open(error) || heap_init(error) || copy_init(error) ||

@@ -125,13 +125,13 @@ static int watch_signals(const sigset_t *signals, struct error *error)
     return 0;
 }
 
-static void on_fault(const char *cause, int op)
+static void on_fault(const char *cause, const struct blame *blame)
 {
     if (!serving) {
         log_write(LOG_ERR, NULL, "cannot restore the kept buffers: %s", cause);
         quit(EXIT_FAILURE);
     }
-    recovery_begin(cause, op);
+    recovery_begin(cause, blame);
 }
 
 static void on_watchdog(uv_timer_t *timer)

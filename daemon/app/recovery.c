@@ -3,6 +3,7 @@
  * Loop thread. */
 #include "daemon/app/recovery.h"
 
+#include <bsd/string.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -144,9 +145,24 @@ static void recover(struct later *later)
     _exit(status);
 }
 
-void recovery_begin(const char *cause, int op)
+/* The names come last, so that a long list cuts off nothing else. */
+static void name_suspects(const struct blame *blame)
+{
+    const char *joint = "; the ops at work were ";
+    for (int i = 0; i < blame->count; i++) {
+        const struct op *op = registry_by_id(blame->ops[i]);
+        if (!op)
+            continue;
+        strlcat(fault.text, joint, sizeof fault.text);
+        strlcat(fault.text, op->name, sizeof fault.text);
+        joint = ", ";
+    }
+}
+
+void recovery_begin(const char *cause, const struct blame *blame)
 {
     static struct later recovering = {.run = recover};
+    int op = blame->count == 1 ? blame->ops[0] : -1;
     const struct op *culprit = registry_by_id(op);
     const char *sequel =
         stop_has_begun() ? "the daemon is stopping" : "the daemon restarts with its kept buffers";
@@ -154,6 +170,8 @@ void recovery_begin(const char *cause, int op)
         error_set(&fault, ERROR_DEVICE_FAULT, "op %s faulted: %s; %s", culprit->name, cause, sequel);
     else
         error_set(&fault, ERROR_DEVICE_FAULT, "%s; %s", cause, sequel);
+    if (blame->count > 1)
+        name_suspects(blame);
     log_write(LOG_ERR,
               &(struct log_subject){.op = culprit ? culprit->name : NULL, .code = error_name(fault.code)},
               "%s", fault.text);

@@ -1,4 +1,4 @@
-/* Launches, parks and watches the worker. Loop thread, but for run_off-card calls. */
+/* Launches, parks and watches the worker. Loop thread, but for the work of off-card calls. */
 #include "daemon/device/residence.h"
 
 #include <inttypes.h>
@@ -32,26 +32,34 @@ static bool off_card_calls_threaded, off_card_calls_done;
 static uint64_t tick_ms, silent_ms, stuck_ms[WORKER_MAX_TEAMS];
 static uint32_t beats[WORKER_MAX_TEAMS], beats_before[WORKER_MAX_TEAMS];
 
-/* The op that the team was running; with no team, the only loaded op that any was, or else the only op. */
-static int blame(int team)
+/* The op that the team was running; with no team, the loaded ops that any was, or else the built-in ones. */
+static void find_blame(int team, struct blame *blame)
 {
-    int found[2] = {-1, -1}; /* built in, loaded; -2 for several */
+    bool marked[WORKER_MAX_OPS] = {0};
+    int first = 0;
     for (uint32_t i = 0; i < card.teams; i++) {
         int op = (int)__atomic_load_n(&card.mapped->marks[i], __ATOMIC_RELAXED) - 1;
-        int *same_kind = &found[op >= (int)builtin_count()];
-        if (op >= 0 && (team < 0 || team == (int)i))
-            *same_kind = *same_kind == -1 || *same_kind == op ? op : -2;
+        if (op < 0 || op >= WORKER_MAX_OPS || (team >= 0 && team != (int)i))
+            continue;
+        marked[op] = true;
+        if (op >= (int)builtin_count())
+            first = (int)builtin_count();
     }
-    return MAX(found[found[1] != -1], -1);
+    blame->count = 0;
+    for (int op = first; op < WORKER_MAX_OPS; op++)
+        if (marked[op])
+            blame->ops[blame->count++] = op;
 }
 
 static void fault(const char *cause, int team)
 {
+    struct blame blame;
     if (place == FAULTED)
         return;
     place = FAULTED;
     uv_timer_stop(&ticker);
-    hooks.fault(cause, blame(team));
+    find_blame(team, &blame);
+    hooks.fault(cause, &blame);
 }
 
 void residence_fault(const struct error *error)

@@ -4,11 +4,17 @@
 #define DAEMON_DEVICE_RESIDENCE_H
 
 #include "daemon/base/loop.h"
+#include "kernels/layout.h"
 
 /* `work` runs on a thread of its own while the worker is off the card; `done` then runs on the loop's. */
 struct off_card_call {
     STAILQ_ENTRY(off_card_call) link;
     void (*work)(struct off_card_call *off_card_call), (*done)(struct off_card_call *off_card_call);
+};
+
+/* The ids of the ops that may have caused a fault. A card does not say which team faulted. */
+struct blame {
+    int count, ops[WORKER_MAX_OPS];
 };
 
 /* What the owner needs to know of the work above it. */
@@ -21,8 +27,8 @@ struct residence_hooks {
     bool (*was_called)(void);
     /* The worker is parked and off the card, and nothing waits for it. */
     void (*rest)(void);
-    /* `op` is the id of the op at fault, or -1. Called once; the card is not touched again. */
-    void (*fault)(const char *cause, int op);
+    /* Called once; the card is not touched again. */
+    void (*fault)(const char *cause, const struct blame *blame);
 };
 
 void residence_init(const struct residence_hooks *given);
