@@ -33,15 +33,15 @@ OP_STEP(act)
 }
 """
 STUCK = """
-//: summary counts its rounds, and never returns from the second
-//: inout entered f32 [1]
+//: summary never returns from its second round
+//: in x f32 [1]
+//: out y f32 [1]
 //: step act over 1 by 1
 OP_STEP(act)
 {
-    volatile float *entered = op->entered;
-    *entered = *entered + 1;
-    while (*entered == 2) {
+    while (*(const volatile float *)op->x && tile->round == 2) {
     }
+    op->y[0] = op->x[0];
 }
 """
 
@@ -392,8 +392,7 @@ def test_a_fault_that_either_op_may_have_caused_names_both_and_disables_neither(
     client.call("op.unload", name="trouble")
     for name in names:
         client.call("op.load", name=name, source=STUCK)
-        client.put(name, floats(0))
-    jobs = [client.submit(name, {"entered": name}, rounds=2) for name in names]
+    jobs = [client.submit(name, {"x": [1]}, rounds=2) for name in names]
     for job in jobs:
         client.call("wait", job=job, round=1)
     # This has the worker leave the card, and from then on it does not say which team is stuck.
@@ -401,7 +400,7 @@ def test_a_fault_that_either_op_may_have_caused_names_both_and_disables_neither(
         client.call("op.load", name="trouble", source=TROUBLE)
     client = daemon.connect()
     for name in names:
-        assert list(client.run(name, entered=floats(0))["entered"]) == [1]
+        assert list(client.run(name, x=floats(1))["y"]) == [1]
 
 
 @pytest.mark.slow
