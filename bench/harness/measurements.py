@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from harness import indexes, loops, models
@@ -20,6 +21,7 @@ from harness.steps import step_costs
 
 Measure = Callable[[Session], Figures]
 CORE_ITERATIONS = 200
+CAPTURES = 5
 
 
 def moved_bytes(session: Session, op: str) -> int:
@@ -40,6 +42,12 @@ def time_doubling(session: Session, command: list[str]) -> Figures:
 
 
 # Baselines.
+
+
+def best_capture(session: Session, program: str, command: str, *words: object, slow: int = 1) -> Figures:
+    """Asks several times, each with new graphs: a small graph's time may differ by half between two."""
+    answers = [session.ask(program, command, *words, slow=slow) for _ in range(CAPTURES)]
+    return {name: min((answer[name] for answer in answers), key=attrgetter("p50")) for name in answers[0]}
 
 
 def launched(session: Session, op: str) -> Figures:
@@ -97,7 +105,7 @@ def torch_alone(session: Session, size: str = "") -> Figures:
 
 
 def torch_graph(session: Session, size: str = "") -> Figures:
-    return session.ask("torch", "graph", *session.sizes.matrices.get(size, ()), slow=3)
+    return best_capture(session, "torch", "graph", *session.sizes.matrices.get(size, ()), slow=3)
 
 
 def torch_crowd(session: Session) -> Figures:
@@ -108,13 +116,13 @@ def torch_crowd(session: Session) -> Figures:
 
 
 def launch_routes(session: Session) -> Figures:
-    routes = session.ask("cuda", "routes")
+    routes = best_capture(session, "cuda", "routes")
     copies = {name: figure for name, figure in routes.items() if name.startswith("copies")}
     return {**routes, "best": fastest(routes), "best-copies": fastest(copies)}
 
 
 def launched_chain(session: Session) -> Figures:
-    routes = session.ask("cuda", "chain")
+    routes = best_capture(session, "cuda", "chain")
     return {**routes, "best": fastest(routes)}
 
 
