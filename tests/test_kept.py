@@ -414,7 +414,8 @@ def test_a_state_folder_of_format_1_opens(start_daemon):
     daemon.stop()
     shutil.rmtree(daemon.state_dir)
     shutil.copytree(Path(__file__).parent / "samples" / "state1", daemon.state_dir)
-    (daemon.state_dir / "buffers" / "0").rename(file_of(daemon, "").parent)
+    for kind in ("buffers", "programs"):
+        (daemon.state_dir / kind / "0").rename(daemon.state_dir / kind / str(os.geteuid()))
     client = daemon.start().connect()
     assert_same(client.get("matrix"), np.arange(6, dtype="f4").reshape(2, 3))
     assert_same(client.get("from_numpy"), np.array([-1, 2**40]))
@@ -425,6 +426,9 @@ def test_a_state_folder_of_format_1_opens(start_daemon):
         "54321/table.v2": True,
     }
     assert list(client.run("twice", x=floats(1, 2))["y"]) == [2, 4]
+    # Each round adds 2 * gain * (relu(x[0] + x[3] + 1) + relu(-x[1])) to its state; `held` sums the matrix.
+    tallied = client.call("run", op="tally", args={"x": [1, 2, 3, 4], "gain": 10}, rounds=2)
+    assert tallied["outputs"] == {"sum": 240, "held": 15}
     assert client.submit("reduce", {"x": "matrix"}) > 100_000_000
 
 
