@@ -3,7 +3,7 @@
 #define PROTO_WIRE_H
 
 #define WIRE_PROTOCOL 1
-#define WIRE_RELEASE "0.1.0"
+#define WIRE_RELEASE "0.2.0"
 
 #define WIRE_MAX_MESSAGE_BYTES (64u << 20)
 #define WIRE_MAX_VALUES (1u << 20)

@@ -172,7 +172,7 @@ def every_figure():
 def report(folder, results, rows=ROWS, on_card=True):
     """The README, the page and the plot that these results give."""
     pytest.importorskip("matplotlib")
-    run = dict.fromkeys(("device", "version", "mode", "date"), "made up") | {
+    run = dict.fromkeys(("device", "mode", "date"), "made up") | {
         "format": 1,
         "on_card": on_card,
         "host": dict.fromkeys(("cpu", "cores", "driver"), "made up"),

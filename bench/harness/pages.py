@@ -74,7 +74,7 @@ class Run:
             return table.NOT_A_GPU
         return (
             f"{run['device']}, driver {host['driver']}; {host['cpu']}, {host['cores']} cores.\n"
-            f"gpucommd {run['version']}, a {run['mode']} run on {run['date']}."
+            f"A {run['mode']} run on {run['date']}."
         )
 
     def tally(self) -> str:
