@@ -35,6 +35,8 @@ test-tsan:
 
 # Everything that the tests run. Other files of mk/ add to it.
 test-programs: all $(UNITS:%=$(BUILD)/tests/unit/%)
+# The fuzzers call inner functions, so they are compiled here too, where a changed signature shows at once.
+test-programs: $(FUZZERS:%=$(BUILD)/obj/tests/fuzz/%.o)
 
 check: test-programs unit
 	@set -e; for backend in $(BACKENDS); do \

@@ -38,9 +38,11 @@ struct client {
     bool closed;
 };
 
-static void on_fault(const char *cause, int op)
+static void on_fault(const char *cause, const struct blame *blame)
 {
-    fprintf(stderr, "fault in op %d: %s\n", op, cause);
+    fprintf(stderr, "fault: %s\n", cause);
+    for (int i = 0; i < blame->count; i++)
+        fprintf(stderr, "op %d was at work\n", blame->ops[i]);
     abort();
 }
 
@@ -73,7 +75,7 @@ static void start_engine(void)
     snprintf(config.socket, sizeof config.socket, "%s/sock", folder);
     int listener = service_listen(&error);
     if (listener < 0 || state_open(&error) || engine_start(on_fault, &error) || conn_listen(listener, &error))
-        on_fault(error.text, -1);
+        on_fault(error.text, &(struct blame){0});
     method_find((struct text){"op.load", strlen("op.load")})->serve = refuse_to_load;
 }
 
