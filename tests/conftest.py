@@ -25,6 +25,11 @@ def set_deadline(seconds):
     signal.setitimer(signal.ITIMER_REAL, seconds * DEADLINE_FACTOR)
 
 
+def pytest_sessionstart():
+    # A shell's `&` leaves SIGINT ignored, and the commands that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def pytest_report_header():
     return f"gpucommd: {BUILD}, {BACKEND} back end"
 
